@@ -71,6 +71,7 @@ SCENE = np.dtype(
         ("signalled", "<i4", (2,)),  # Connectors whose red light counts: those of the logged route.
         ("centerline", "<i4", (2,)),  # Lanes and connectors whose baselines form the centre line.
         ("scorable", "u1", (2,)),  # Per metric.
+        ("reactive", "u1"),  # Whether the map has the lanes that reactive traffic needs.
         ("forgiven", "u1"),  # The v2 rules that the human fails with log replay, one bit each.
         ("synthetic", "u1"),
     ],

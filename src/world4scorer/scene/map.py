@@ -17,8 +17,10 @@ LAYERS = (
     "crosswalk",
     "walkway",
     "stop_line",
+    "centerline",  # A baseline alone, from sources that give the route as a line.
 )
-INTERSECTION, ROADBLOCK, CARPARK, LANE, LANE_CONNECTOR, ROADBLOCK_CONNECTOR, CROSSWALK, WALKWAY, STOP_LINE = range(9)
+INTERSECTION, ROADBLOCK, CARPARK, LANE, LANE_CONNECTOR = range(5)
+ROADBLOCK_CONNECTOR, CROSSWALK, WALKWAY, STOP_LINE, CENTERLINE = range(5, len(LAYERS))
 
 POLYGON = np.dtype(
     [
@@ -26,7 +28,7 @@ POLYGON = np.dtype(
         ("bounds", "<f8", (4,)),  # Min x, min y, max x, max y.
         ("speed_limit_mps", "<f8"),  # Lanes and lane connectors; 0 where there is none.
         ("vertices", "<i4", (2,)),  # Span of Map.vertices.
-        ("baseline", "<i4", (2,)),  # Span of Map.baselines; empty but for lanes and lane connectors.
+        ("baseline", "<i4", (2,)),  # Span of Map.baselines; empty but for lanes, their connectors and centre lines.
         ("layer", "<i4"),
         # Indices of other polygons, or -1:
         ("block", "<i4"),  # The roadblock of a lane, or the roadblock connector of a lane connector.
@@ -38,7 +40,7 @@ POLYGON = np.dtype(
 # The index is described in grid.py.
 EXTENT = np.dtype([("origin", "<f8", (2,)), ("tiles", "<i4", (2,))], align=True)
 ENTRY = np.dtype(
-    [("inside", "<u8"), ("crossed", "<u8"), ("polygon", "<i4"), ("layer", "<i4"), ("edges", "<i4", (2,))], align=True
+    [("inside", "<i8"), ("crossed", "<i8"), ("polygon", "<i4"), ("layer", "<i4"), ("edges", "<i4", (2,))], align=True
 )
 X, Y, HEADING, ARC = range(4)  # Columns of a line.
 

@@ -1,0 +1,163 @@
+"""The compiled half of PDM-Closed, NAVSIM's reference planner: its forecast and its IDM proposals."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from world4scorer.kernels import helper, kernel
+from world4scorer.pdm.geometry import (
+    Axes,
+    Box,
+    along,
+    axes_of,
+    box_gap,
+    box_into,
+    box_out_of,
+    boxes_touch,
+    nearest,
+    polygon_gap,
+    polygon_touches,
+    reach,
+)
+from world4scorer.pdm.reactive import idm
+from world4scorer.pdm.rollout import DT_S, STEPS
+from world4scorer.pdm.traffic import (
+    TRACK,
+    TRACK_STEPS,
+    finish_track,
+    logged_box,
+    put_box,
+    start_box,
+    start_track,
+    track_box,
+)
+from world4scorer.scene.map import ARC
+
+SPEED_FRACTIONS = (0.2, 0.4, 0.6, 0.8, 1.0)
+ACCELERATION_MPS2, BRAKING_MPS2 = 1.5, 3.0
+_PROPOSALS = len(SPEED_FRACTIONS)
+
+
+@kernel
+def forecast_traffic(boxes: np.ndarray, rows: np.ndarray, pose: np.ndarray, vehicle: np.ndarray) -> np.ndarray:
+    """TRACKs that keep their speed along their heading, less those that touch the ego already."""
+    axes, tracks, count = axes_of(pose), np.empty(len(rows), TRACK), 0
+    for row in rows:
+        box = box_into(axes, logged_box(boxes[row]))
+        if boxes_touch(start_box(vehicle), box):
+            continue
+        speed = _signed_speed(boxes[row])
+        start_track(tracks[count], boxes, row)
+        for k in range(TRACK_STEPS):
+            moved_m = speed * DT_S * (k - k % 2)  # Parity: the forecast moves on every second step.
+            moved = (box[0] + moved_m * box[2], box[1] + moved_m * box[3], box[2], box[3], box[4], box[5])
+            put_box(tracks[count], k, moved)
+        finish_track(tracks[count])
+        count += 1
+    return tracks[:count]
+
+
+@helper
+def _signed_speed(box: Any) -> float:
+    vx, vy = box.velocity_mps[0], box.velocity_mps[1]
+    if math.isnan(vx + vy):
+        return 0.0
+    return math.hypot(vx, vy) * (1.0 if vx * math.cos(box.pose[2]) + vy * math.sin(box.pose[2]) > 0.0 else -1.0)
+
+
+@helper
+def _place_tracks(path: Any, corridor: Any, bounds: Any, axes: Axes, tracks: Any, step: int, arcs_m: Any) -> None:
+    """Each track's arc length along the path if it is in the corridor, and -inf otherwise."""
+    for index in range(len(tracks)):
+        track = tracks[index]
+        if step > 2 and track.x[step] == track.x[step - 2] and track.y[step] == track.y[step - 2]:
+            continue
+        box = box_out_of(axes, track_box(track, step))
+        dx, dy = reach(box)
+        near = bounds[0] - dx <= box[0] <= bounds[2] + dx and bounds[1] - dy <= box[1] <= bounds[3] + dy
+        arcs_m[index] = -math.inf
+        if near and polygon_touches(corridor, 0, len(corridor), box):
+            arcs_m[index] = nearest(path, 0, len(path), box[0], box[1], math.inf)[1]
+
+
+@helper
+def _find_leader(
+    ego: Box, arc_m: float, axes: Axes, tracks: Any, step: int, arcs_m: Any, vertices: Any, lights: Any
+) -> tuple[float, int]:
+    """The distance to the nearest shape ahead, and its track, or -1 for a red light."""
+    gap_m, leader = math.inf, -1
+    for index in range(len(tracks)):
+        if arcs_m[index] > arc_m:
+            apart_m = box_gap(ego, box_out_of(axes, track_box(tracks[index], step)))
+            if apart_m < gap_m:
+                gap_m, leader = apart_m, index
+    for light in range(len(lights)):
+        if lights[light, 2] > arc_m:
+            apart_m = polygon_gap(vertices, int(lights[light, 0]), int(lights[light, 1]), ego)
+            if apart_m < gap_m:
+                gap_m, leader = apart_m, -1
+    return gap_m, leader
+
+
+@kernel
+def project_points(path: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The arc lengths (n,) at which a line comes nearest to points (n, 2)."""
+    arcs_m = np.empty(len(points))
+    for index in range(len(points)):
+        arcs_m[index] = nearest(path, 0, len(path), points[index, 0], points[index, 1], math.inf)[1]
+    return arcs_m
+
+
+@kernel
+def propose_along_path(
+    path: np.ndarray,
+    start_m: float,
+    corridor: np.ndarray,
+    bounds: np.ndarray,
+    limit_mps: float,
+    frame: np.ndarray,
+    vehicle: np.ndarray,
+    boxes: np.ndarray,
+    tracks: np.ndarray,
+    vertices: np.ndarray,
+    lights: np.ndarray,
+) -> np.ndarray:
+    """World poses (5, 41, 3), one row per speed fraction, for the FRAME in `frame` (1,).
+
+    `corridor` holds the rings, and `bounds` the bounds, of the ground that the path sweeps. Each row of `lights` is
+    a red connector in it: its span of `vertices` and its arc length.
+    """
+    axes, own = axes_of(frame[0].pose), start_box(vehicle)
+    poses, track_arcs_m = np.empty((_PROPOSALS, STEPS, 3)), np.empty(len(tracks))
+    # Parity: leaders start at zero, so on its first step a moving ego brakes for an obstacle that is not there.
+    state = np.zeros((_PROPOSALS, 4))  # Arc length and speed, of the proposal and of its leader's rear.
+    for proposal in range(_PROPOSALS):
+        state[proposal, 0], state[proposal, 1] = start_m, frame[0].motion[0]
+    for k in range(STEPS):
+        if k > 0 and k % 2 == 0:
+            _place_tracks(path, corridor, bounds, axes, tracks, k, track_arcs_m)
+            lead_mps = rear_m = 0.0  # Parity: a proposal inherits what it does not set from the slower ones.
+            for proposal in range(_PROPOSALS):
+                pose, arc_m = poses[proposal, k - 1], state[proposal, 0]
+                ego = box_out_of(axes_of(pose), own)
+                gap_m, leader = _find_leader(ego, arc_m, axes, tracks, k, track_arcs_m, vertices, lights)
+                lead_m = arc_m + gap_m
+                if gap_m == math.inf:
+                    lead_m, rear_m = path[len(path) - 1, ARC], own[4]
+                elif leader >= 0:
+                    box = boxes[tracks[leader].row]
+                    lead_mps = abs(_signed_speed(box)) * math.cos(box.pose[2] - pose[2])
+                state[proposal, 2], state[proposal, 3] = lead_m - rear_m, lead_mps
+        for proposal in range(_PROPOSALS):
+            arc_m, speed = state[proposal, 0], state[proposal, 1]
+            if k > 0:
+                free = (speed / (SPEED_FRACTIONS[proposal] * limit_mps)) ** 10
+                gap_m, lead_mps = state[proposal, 2] - arc_m, state[proposal, 3]
+                arc_m = state[proposal, 0] = arc_m + DT_S * speed
+                state[proposal, 1] += DT_S * idm(speed, free, gap_m, lead_mps, ACCELERATION_MPS2, BRAKING_MPS2)
+            x, y, heading, _ = along(path, 0, len(path), max(arc_m, 1e-5))
+            poses[proposal, k, 0], poses[proposal, k, 1], poses[proposal, k, 2] = x, y, heading
+    return poses

@@ -1,0 +1,72 @@
+"""A reader's `Drive` becomes a `Log`, with each scene's route and reference plans worked out."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from world4scorer.errors import InputError
+from world4scorer.prepare.reference import plan_references, settle_scene
+from world4scorer.prepare.route import Router
+from world4scorer.readers.drive import Drive, Layout, Moment
+from world4scorer.scene.frames import ego_from_world
+from world4scorer.scene.log import BOX, FRAME, FUTURE_FRAMES, LIGHT, SCENE, Log, pack_strings, spans
+from world4scorer.scene.map import LANE_CONNECTOR
+from world4scorer.scene.scene import Scene
+
+
+def assemble(drive: Drive, router: Router) -> Log:
+    layouts = [_layout(drive, moment, router) for moment in drive.moments]
+    log = _pack(drive, layouts, router)
+    for index, moment in enumerate(drive.moments):
+        scene = Scene(moment.token, drive.name, router.map, log, index)
+        if moment.reference:
+            scene.record["reference"][moment.reference[0]] = ego_from_world(moment.reference[1], scene.pose)
+        elif scene.metrics:
+            plan_references(scene, router.shapes)
+        settle_scene(scene)
+    return log
+
+
+def _layout(drive: Drive, moment: Moment, router: Router) -> Layout:
+    if moment.layout or not moment.route or moment.future < min(FUTURE_FRAMES):
+        return moment.layout or Layout((), (), (), ())
+    try:
+        return router.lay_out(drive.frames[moment.frame].pose, drive.vehicle, moment.route)
+    except InputError as error:
+        raise InputError(f"Scene {moment.token} of log {drive.name} cannot be prepared: {error}.") from error
+
+
+def _pack(drive: Drive, layouts: list[Layout], router: Router) -> Log:
+    names: dict[str, int] = {}
+    tracks = [names.setdefault(name, len(names)) for frame in drive.frames for name in frame.tracks]
+    boxes = np.frombuffer(bytearray().join(frame.boxes.tobytes() for frame in drive.frames), BOX)
+    boxes["track"] = tracks
+    lights = [
+        [(router.index[key], red) for name, red in frame.lights if (key := (LANE_CONNECTOR, name)) in router.index]
+        for frame in drive.frames
+    ]
+    frames = np.zeros(len(drive.frames), FRAME)
+    for field in ("time_us", "pose", "motion", "command"):
+        frames[field] = [getattr(frame, field) for frame in drive.frames]
+    frames["boxes"] = spans([len(frame.boxes) for frame in drive.frames])
+    frames["lights"] = spans([len(states) for states in lights])
+    frames["images"] = len(names) + 4 * np.arange(len(frames))
+
+    scenes, polygons = np.zeros(len(layouts), SCENE), list[int]()
+    stored: dict[tuple[int, ...], tuple[int, int]] = {}
+    for scene, moment, layout in zip(scenes, drive.moments, layouts):
+        for field in ("frame", "history", "future", "human", "synthetic"):
+            scene[field] = getattr(moment, field)
+        for field, members in zip(Layout._fields, map(tuple, layout)):
+            if members not in stored:
+                stored[members] = len(polygons), len(polygons) + len(members)
+                polygons += members
+            scene[field] = stored[members]
+        scene["vehicle"], scene["reactive"] = drive.vehicle, router.has_lanes
+        for metric, needed in enumerate(FUTURE_FRAMES):
+            offered = not moment.reference or moment.reference[0] == metric
+            scene["scorable"][metric] = offered and len(layout.centerline) > 0 and moment.future >= needed
+
+    text = pack_strings([*names, *(image for frame in drive.frames for image in frame.images)])
+    light_rows = np.array([state for states in lights for state in states], LIGHT)
+    return Log(frames, boxes, light_rows, drive.cameras, scenes, np.array(polygons, np.int32), *text)

@@ -1,0 +1,139 @@
+"""The work on one source file, saved as a part so that an interrupted `w4s prepare` can resume."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from world4scorer.files import atomic
+from world4scorer.prepare.assemble import assemble
+from world4scorer.prepare.cache_check import check_reference
+from world4scorer.prepare.route import Router
+from world4scorer.prepare.sources import CACHE, LOG, Source, Unit
+from world4scorer.readers.drive import Drive
+from world4scorer.readers.metric_cache import CACHE_FILES, map_from_caches, place_on_map, read_cache
+from world4scorer.readers.navsim_logs import read_log, read_synthetic_scene
+from world4scorer.readers.nuplan_map import map_file, read_map
+from world4scorer.scene.log import LOG_DTYPES, Log
+from world4scorer.scene.map import MAP_DTYPES, Map
+from world4scorer.scene.scene import Scene
+from world4scorer.scene.tables import checksum
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files does."""
+    facts = [(str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]
+    return f"{zlib.crc32(repr(facts).encode()):08x}"
+
+
+def source_files(unit: Unit) -> list[Path]:
+    return sorted(unit.path.glob(CACHE_FILES)) if unit.kind == CACHE else [unit.path]
+
+
+def _save(path: Path, record: Any) -> None:
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        file.write(np.array([array.nbytes for array in record], "<i8").tobytes())
+        for array in record:
+            file.write(array.tobytes() + bytes(-array.nbytes % 8))
+
+
+def _load(path: Path, dtypes: Any) -> list[np.ndarray]:
+    data, start = np.asarray(np.memmap(path, mode="c")), 8 * len(dtypes)
+    arrays = []
+    for dtype, size in zip(dtypes, data[:start].view("<i8").tolist()):
+        arrays.append(np.frombuffer(data[start : start + size], dtype))
+        start += size + -size % 8
+    return arrays
+
+
+class Parts:
+    """A folder of finished logs and maps. `make` returns one dictionary per stored log, which names them."""
+
+    def __init__(self, folder: Path, source: Source) -> None:
+        self.folder, self._source = folder, source
+        self._routers: dict[str, tuple[str, Router]] = {}
+
+    def log(self, name: str) -> Log:
+        return Log(*_load(self.folder / name, LOG_DTYPES))
+
+    def map(self, name: str) -> Map:
+        polygons, vertices, baselines, *index = _load(self.folder / name, MAP_DTYPES)
+        return Map(polygons, vertices.reshape(-1, 2), baselines.reshape(-1, 4), *index)
+
+    def make(self, position: int) -> list[dict[str, Any]]:
+        unit = self._source.units[position]
+        note = self.folder / f"{position}.json"
+        if not note.exists():
+            made = self._import_caches(unit) if unit.kind == CACHE else self._prepare_log(unit)
+            for count, (log, about) in enumerate(made):
+                about["log"] = f"{position}-{count}.log"
+                _save(self.folder / about["log"], log)
+            with atomic(note) as temporary:
+                temporary.write_text(json.dumps([about for _, about in made]))
+        return json.loads(note.read_text())
+
+    def _prepare_log(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
+        split = self._source.split
+        if unit.kind == LOG:
+            drive, ends = read_log(unit.path, split)
+            links: dict[str, Any] = {"ends": ends}
+        else:
+            drive, follows = read_synthetic_scene(unit.path)
+            links = {"follows": follows}
+            lists = ((split.logs, drive.name), (split.synthetic_tokens, token := drive.moments[0].token))
+            if any(names is not None and name not in names for names, name in (*lists, (split.stage_two_tokens, token))):
+                return []
+        if not drive.moments:
+            return []
+        name, router = self._city(drive.map_name)
+        return [(assemble(drive, router), {**_about(drive, name), **links})]
+
+    def _import_caches(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
+        split = self._source.split
+        stage_two = (split.stage_two_tokens or frozenset()) if split.synthetic else frozenset()
+        paths = [path for path in source_files(unit) if split.lists(path.parent.name) or path.parent.name in stage_two]
+        cached = sorted(map(read_cache, paths), key=lambda scene: scene.drive.frames[0].time_us)
+        if not cached:
+            return []
+        if self._source.maps and cached[0].drive.map_name:
+            name, router = self._city(cached[0].drive.map_name)
+        else:
+            router = Router(map_from_caches(cached))
+            name = self._keep_map(router.map)
+        made = []
+        for scene in cached:
+            drive = place_on_map(scene, router.map, router.index)
+            log = assemble(drive, router)
+            crawls = check_reference(Scene(drive.moments[0].token, drive.name, router.map, log, 0), scene.path)
+            made.append((log, {**_about(drive, name), "crawls": crawls}))
+        return made
+
+    def _keep_map(self, road_map: Map) -> str:
+        name = f"{checksum(road_map):08x}-{len(road_map.vertices)}.map"  # By content, so that each is stored once.
+        _save(self.folder / name, road_map)
+        return name
+
+    def _city(self, city: str) -> tuple[str, Router]:
+        if city not in self._routers:
+            assert self._source.maps
+            path = map_file(self._source.maps, city)
+            pointer = self.folder / f"{stamp([path])}.city"
+            with FileLock(pointer.with_suffix(".lock")):  # One worker reads the map, and the others wait for it.
+                if not pointer.exists():
+                    name = self._keep_map(read_map(path))
+                    with atomic(pointer) as temporary:
+                        temporary.write_text(name)
+            name = pointer.read_text()
+            self._routers[city] = name, Router(self.map(name))
+        return self._routers[city]
+
+
+def _about(drive: Drive, map_name: str) -> dict[str, Any]:
+    tokens = [moment.token for moment in drive.moments]
+    return {"name": drive.name, "map": map_name, "tokens": tokens, "synthetic": drive.moments[0].synthetic}

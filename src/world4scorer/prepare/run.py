@@ -1,0 +1,103 @@
+"""`w4s prepare`: work through a source on all cores and merge the parts into a scene store."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from world4scorer.errors import InputError
+from world4scorer.files import exclusive
+from world4scorer.prepare.cache_check import check_crawling
+from world4scorer.prepare.parts import Parts, source_files, stamp
+from world4scorer.prepare.sources import Options, Source, find_source
+from world4scorer.progress import note, track
+from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, write_store
+from world4scorer.workers import map_in_processes
+
+_BYTES_PER_SCENE, _SECONDS_PER_SCENE = 30_000, 0.006  # For the estimate only.
+
+
+def prepare(
+    root: Path, target: Path, options: Options | None = None, overwrite: bool = False, workers: int | None = None
+) -> SceneStore:
+    """Prepare, resume, or find the work already done."""
+    options = options or Options()
+    source = find_source(root, options)
+    job = _fingerprint(source)
+    with exclusive(target):
+        if (target / INDEX).exists() and not overwrite:
+            store = SceneStore(target)
+            if store.info.get("job") != job:
+                raise InputError(f"{target} already holds other scenes. Choose another folder, or pass --overwrite.")
+            note(f"{target} is up to date.")
+            return store
+        parts = Parts(target / f".parts-{job}", source)
+        parts.folder.mkdir(exist_ok=True)
+        if tokens := source.split.tokens:
+            size_gb, minutes = len(tokens) * _BYTES_PER_SCENE / 1e9, len(tokens) * _SECONDS_PER_SCENE / 60
+            note(f"Preparing {len(tokens):,} scenes: expect {size_gb:.1f} GB and {minutes:.1f} minutes of one core.")
+        made: list[dict[str, Any]] = []
+        results = map_in_processes(parts.make, range(len(source.units)), workers)
+        for unit, logs in zip(source.units, track(results, "Preparing", len(source.units))):
+            root_name = str(unit.image_root) if unit.image_root else None
+            made += [{**about, "image_root": root_name, "split": unit.data_split} for about in logs]
+        _merge(root, target, _select(made, source), parts, source, options, job)
+        for folder in target.glob(".parts-*"):
+            shutil.rmtree(folder)
+    return SceneStore(target)
+
+
+def _fingerprint(source: Source) -> str:
+    maps = sorted(source.maps.glob("*/*/map.gpkg")) if source.maps else []
+    files = stamp([*maps, *(path for unit in source.units for path in source_files(unit))])
+    facts = [VERSION, asdict(source.split), files, [str(unit.image_root) for unit in source.units]]
+    return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]
+
+
+def _select(made: list[dict[str, Any]], source: Source) -> list[dict[str, Any]]:
+    """Apply the split's rules that span files."""
+    split, originals, ends, count = source.split, [], set(), 0
+    for about in made:
+        room = len(about["tokens"]) if split.max_scenes is None else split.max_scenes - count
+        if not about["synthetic"] and room > 0:
+            originals.append({**about, "tokens": about["tokens"][:room]})
+            ends.update(about.get("ends", ())[:room])
+            count += len(originals[-1]["tokens"])
+    listed = split.synthetic_tokens is not None
+    return originals + [
+        about for about in made if about["synthetic"] and (listed or "follows" not in about or about["follows"] in ends)
+    ]
+
+
+def _merge(
+    root: Path, target: Path, made: list[dict[str, Any]], parts: Parts, source: Source, options: Options, job: str
+) -> None:
+    split, tokens = source.split, {token for about in made for token in about["tokens"]}
+    if not tokens:
+        frames = split.future_frames + 4
+        raise InputError(f"{root} has no scenes{split.name and ' of ' + split.name}: each needs {frames} frames and a route.")
+    check_crawling([about.get("crawls") for about in made], root)
+    groups = [group for group in split.groups if group[0] in tokens or group[1] in tokens]
+    grouped = {token for now, before, pairs in groups for pair in ((now, before), *pairs) for token in pair}
+    whole_split = split.max_scenes is None and not options.logs
+    missing = sorted(((split.tokens if whole_split and split.tokens else set()) | grouped) - tokens)
+    if missing and not options.partial:
+        raise InputError(
+            f"{root} lacks {len(missing)} scenes of the split {split.name}, such as {missing[0]}. "
+            "Pass --partial to go on without them; results will then say so."
+        )
+    groups = [group for group in groups if tokens >= {*group[:2], *(token for pair in group[2] for token in pair)}]
+
+    maps = {name: position for position, name in enumerate(dict.fromkeys(about["map"] for about in made))}
+    entries = [LogEntry(a["name"], maps[a["map"]], a["tokens"], a["image_root"], a["split"]) for a in made]
+    cameras = "none" if source.kind == "metric cache" else "drawn" if options.draw_cameras else "files"
+    about = {"kind": source.kind, "split": split.name or None, "cameras": cameras}
+    if missing or source.missing_logs:
+        about.update(missing_scenes=len(missing), missing_logs=len(source.missing_logs))  # type: ignore[call-overload]
+    validation = sorted({entry.name for entry in entries}.intersection(split.validation_logs))
+    info = {"source": about, "job": job, "validation_logs": validation, "groups": groups}
+    write_store(target, entries, lambda: (parts.log(a["log"]) for a in made), lambda: map(parts.map, maps), info)

@@ -1,0 +1,121 @@
+"""Recognise what `w4s prepare` was pointed at, and list the files to work through."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from world4scorer.errors import InputError
+from world4scorer.files import read_json
+from world4scorer.readers.metric_cache import CACHE_FILES
+from world4scorer.readers.nuplan_map import MAP_INDEX
+from world4scorer.readers.splits import SPLIT_FOLDER, Split, find_split, read_split
+
+MARKER = "world4scorer.json"  # Left by data sets that only borrow the NAVSIM layout.
+LOG, SYNTHETIC, CACHE = "log", "synthetic", "cache"
+
+
+class Options(NamedTuple):
+    """The folders default to where NAVSIM's layout has them."""
+
+    split: str | None = None
+    logs: Sequence[str] = ()
+    maps: Path | None = None
+    images: Path | None = None
+    synthetic: Path | None = None
+    devkit: Path | None = None
+    default_maps: Path | None = None  # Used if the source has no maps beside it.
+    draw_cameras: bool = False
+    partial: bool = False
+
+
+class Unit(NamedTuple):
+    """One piece of work: a log, a synthetic scene, or a log's folder of metric caches."""
+
+    kind: str
+    path: Path
+    image_root: Path | None
+    data_split: str
+
+
+class Source(NamedTuple):
+    kind: str
+    units: list[Unit]
+    split: Split
+    maps: Path | None
+    missing_logs: list[str]
+
+
+def find_source(root: Path, options: Options) -> Source:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or a metric cache.")
+    root = root.resolve()
+    split = _split(root, options)
+    if cached := sorted(folder for folder in root.glob("*/") if next(folder.glob(CACHE_FILES), None)):
+        kind, units, home = "metric cache", [Unit(CACHE, folder, None, "") for folder in cached], root
+    else:
+        home, units = _log_units(root, split, options)
+        kind = str(read_json(home / MARKER)["source"]) if (home / MARKER).is_file() else "NAVSIM logs"
+    by_name = {unit.path.name.removesuffix(".pkl"): unit for unit in reversed(units)}  # `mini` repeats other logs.
+    units = [unit for name, unit in sorted(by_name.items()) if split.logs is None or name in split.logs]
+    missing = sorted((split.logs or set()) - by_name.keys())
+    if missing and not (options.partial and units):
+        hint = " Pass --partial to go on without them." if units else ""
+        raise InputError(f"{root} lacks {len(missing)} of the {len(split.logs or ())} logs asked for, such as {missing[0]}.{hint}")
+    if split.synthetic and not cached:
+        units += _synthetic_units(home, split, options)
+    return Source(kind, units, split, _maps(home, options, required=not cached), missing)
+
+
+def _split(root: Path, options: Options) -> Split:
+    split = Split()
+    if options.split:
+        folders = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
+        split = read_split(find_split(options.split, folders + ([options.devkit / SPLIT_FOLDER] if options.devkit else [])))
+    if options.logs:
+        if unknown := split.logs is not None and sorted(set(options.logs) - split.logs):
+            raise InputError(f"The split {split.name} has no log {unknown[0]}.")
+        split = replace(split, logs=frozenset(options.logs))
+    return split
+
+
+def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[Unit]]:
+    """The data set's root, and its logs."""
+    if (root / "navsim_logs").is_dir() or root.name == "navsim_logs":
+        home = root.parent if root.name == "navsim_logs" else root
+        folders = sorted((home / "navsim_logs").glob(split.data_split or "*"), reverse=True)
+        if not folders and split.synthetic:  # The private split keeps its logs with its synthetic scenes.
+            folders = list((home / split.name).glob("openscene_meta_datas"))
+    else:
+        home, folders = root.parents[1] if root.parent.name == "navsim_logs" else root, [root]
+    units = []
+    for folder in folders:
+        blobs = folder.parent / "sensor_blobs" if folder.name == "openscene_meta_datas" else home / "sensor_blobs" / folder.name
+        images = None if options.draw_cameras else (options.images or blobs).absolute()
+        units += [Unit(LOG, path, images, folder.name) for path in sorted(folder.glob("[!.]*.pkl"))]
+    if not units:
+        expected = f"navsim_logs/{split.data_split or '<split>'}/*.pkl"
+        raise InputError(f"{root} holds no logs ({expected}, or *.pkl) and no metric cache (<log>/{CACHE_FILES}).")
+    return home, units
+
+
+def _synthetic_units(home: Path, split: Split, options: Options) -> list[Unit]:
+    name = "synthetic_scene_pickles"
+    found = [options.synthetic] if options.synthetic else [path.parent for path in home.glob(f"*/{name}")]
+    found = [folder for folder in found if folder.name == split.name] or found
+    if len(found) != 1 or not (found[0] / name).is_dir():
+        raise InputError(f"The split {split.name} has synthetic scenes. Name the folder that holds {name}/ with --synthetic.")
+    images = None if options.draw_cameras else (found[0] / "sensor_blobs").absolute()
+    return [Unit(SYNTHETIC, path, images, split.data_split or "") for path in sorted((found[0] / name).glob("[!.]*.pkl"))]
+
+
+def _maps(home: Path, options: Options, required: bool) -> Path | None:
+    places = [options.maps] if options.maps else [*(up / "maps" for up in (home, *list(home.parents)[:2])), options.default_maps]
+    for place in places:
+        if place and (place / MAP_INDEX).is_file():
+            return place.resolve()
+    if required or options.maps:
+        raise InputError(f"There is no {MAP_INDEX} in {places[0]}. Name nuPlan's maps with --maps or NUPLAN_MAPS_ROOT.")
+    return None

@@ -1,0 +1,66 @@
+"""What every reader hands to `prepare`: a drive's frames, and the moments of it that are to become scenes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from world4scorer.scene.log import BICYCLE, BOX, CAMERA, EGO
+from world4scorer.scene.observation import CAMERAS, Vehicle
+
+
+class Frame(NamedTuple):
+    """As FRAME, with its boxes and strings in place."""
+
+    time_us: int
+    pose: Sequence[float]
+    motion: Sequence[float] = (0.0, 0.0, 0.0, 0.0)
+    command: int = 3
+    boxes: np.ndarray = np.empty(0, BOX)  # `track` is not yet set.
+    tracks: Sequence[str] = ()
+    lights: Sequence[tuple[int, bool]] = ()  # A lane connector's id, and whether it is red.
+    images: Sequence[str] = ("",) * len(CAMERAS)
+
+
+class Layout(NamedTuple):
+    """The spans of SCENE, as indices of map polygons."""
+
+    nearby: Sequence[int]
+    route: Sequence[int]
+    signalled: Sequence[int]
+    centerline: Sequence[int]
+
+
+class Moment(NamedTuple):
+    token: str
+    frame: int
+    history: int
+    future: int  # Annotated frames after `frame`.
+    human: int  # Recorded ego poses after `frame`.
+    route: Sequence[int] = ()  # Roadblock and connector ids, as logged.
+    layout: Layout | None = None  # Given by sources that have no lane graph.
+    reference: tuple[int, np.ndarray] | None = None  # An imported PDM-Closed plan: its metric, and world poses (41, 3).
+    synthetic: bool = False
+
+
+class Drive(NamedTuple):
+    name: str
+    map_name: str
+    frames: Sequence[Frame]
+    moments: Sequence[Moment]
+    cameras: np.ndarray = np.empty(0, CAMERA)
+    vehicle: Vehicle = Vehicle()
+
+
+def make_boxes(poses: np.ndarray, sizes_m: np.ndarray, velocity_mps: np.ndarray, kinds: Sequence[int]) -> np.ndarray:
+    """BOX records from world poses (n, 3), lengths, widths and heights (n, 3), and world velocities (n, 2)."""
+    if not (np.isfinite(poses).all() and np.isfinite(sizes_m).all()):
+        raise ValueError("a box has a position or size that is not finite")
+    boxes = np.zeros(len(poses), BOX)
+    boxes["pose"], boxes["kind"] = poses, kinds
+    boxes["length_m"], boxes["width_m"] = sizes_m[:, 0], sizes_m[:, 1]
+    boxes["height_cm"] = np.clip(sizes_m[:, 2] * 100 + 0.5, 0, 60_000)
+    boxes["velocity_mps"] = np.where(((boxes["kind"] <= BICYCLE) | (boxes["kind"] == EGO))[:, None], velocity_mps, 0.0)
+    return boxes

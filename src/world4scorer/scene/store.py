@@ -1,0 +1,136 @@
+"""The scene store: `store.json`, and a folder of tables of logs and maps. See docs/formats.md."""
+
+from __future__ import annotations
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from world4scorer.errors import InputError
+from world4scorer.files import exclusive, read_document, write_document
+from world4scorer.scene.log import LOG_DTYPES, Log
+from world4scorer.scene.map import MAP_DTYPES, Map
+from world4scorer.scene.scene import Scene
+from world4scorer.scene.tables import Table, write_table
+
+FORMAT, VERSION = "scene store", 1
+INDEX = "store.json"
+
+
+class LogEntry(NamedTuple):
+    """What `store.json` says of one stored log. A synthetic scene is stored as a log of its own."""
+
+    name: str
+    map: int
+    tokens: list[str | None]  # One per row of Log.scenes; None for a row that the store leaves out.
+    image_root: str | None
+    split: str = ""  # The data split that it came from: trainval, test, ...
+
+
+class SceneStore(Mapping[str, Scene]):
+    """Scenes by token, in log and time order, read from disk as they are used. It pickles as its path."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self.info = read_document(self.path / INDEX, FORMAT, VERSION)
+        try:
+            self.logs = [LogEntry(**entry) for entry in self.info.pop("logs")]
+            arrays = self.path / self.info["arrays"]
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.path / INDEX} is damaged ({error}). Prepare the scenes again.") from error
+        self._logs, self._maps = Table(arrays, "logs", Log, LOG_DTYPES), Table(arrays, "maps", Map, MAP_DTYPES)
+        self._roots = {entry.image_root: Path(entry.image_root) for entry in self.logs if entry.image_root}
+        self._rows = {
+            token: (position, row)
+            for position, entry in enumerate(self.logs)
+            for row, token in enumerate(entry.tokens)
+            if token is not None
+        }
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """Where the scenes came from. Every result repeats it."""
+        return self.info["source"]
+
+    def entry(self, token: str) -> LogEntry:
+        return self.logs[self._rows[token][0]]
+
+    def __getitem__(self, token: str) -> Scene:
+        position, row = self._rows[token]
+        entry = self.logs[position]
+        root = self._roots[entry.image_root] if entry.image_root else None
+        return Scene(token, entry.name, self._maps[entry.map], self._logs[position], row, root)
+
+    def __contains__(self, token: object) -> bool:
+        return token in self._rows
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SceneStore, (self.path,)
+
+    def __repr__(self) -> str:
+        return f"SceneStore({str(self.path)!r}, {len(self)} scenes)"
+
+
+def open_scenes(path: str | PathLike[str]) -> SceneStore:
+    """Open what `w4s prepare` or `save_scenes` wrote."""
+    return SceneStore(path)
+
+
+def write_store(
+    path: Path,
+    entries: Sequence[LogEntry],
+    logs: Callable[[], Iterable[Log]],
+    maps: Callable[[], Iterable[Map]],
+    info: dict[str, Any],
+) -> None:
+    """Write a store, or replace one. Replacing `store.json` is the only step that readers can see."""
+    seen: dict[str, str] = {}
+    for entry in entries:
+        for token in filter(None, entry.tokens):
+            if token in seen:
+                raise InputError(f"Two scenes have the token {token}, in logs {seen[token]} and {entry.name}.")
+            seen[token] = entry.name
+    arrays = path / f"arrays-{uuid.uuid4().hex[:8]}"
+    arrays.mkdir(parents=True)
+    try:
+        write_table(arrays, "logs", Log._fields, logs)
+        write_table(arrays, "maps", Map._fields, maps)
+        content = {**info, "arrays": arrays.name, "logs": [entry._asdict() for entry in entries]}
+        write_document(path / INDEX, FORMAT, VERSION, content)
+    except BaseException:
+        shutil.rmtree(arrays)
+        raise
+    for old in path.glob("arrays-" + "[0-9a-f]" * 8):
+        if old != arrays:
+            shutil.rmtree(old)
+
+
+def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False) -> SceneStore:
+    """Store scenes from `make_scene`, or a selection from other stores, for `w4s train`, `evaluate` and `score`."""
+    path, entries, logs = Path(path), list[LogEntry](), list[Log]()
+    maps: dict[int, tuple[int, Map]] = {}
+    for scene in sorted(scenes, key=lambda scene: (scene.synthetic, scene.log_name, scene.ego.time_us)):
+        if not logs or logs[-1] is not scene.log:
+            position, _ = maps.setdefault(id(scene.map), (len(maps), scene.map))
+            root = str(scene.image_root) if scene.image_root else None
+            entries.append(LogEntry(scene.log_name, position, [None] * len(scene.log.scenes), root))
+            logs.append(scene.log)
+        entries[-1].tokens[scene.index] = scene.token
+    if not entries:
+        raise InputError("There are no scenes to save.")
+    with exclusive(path):
+        if (path / INDEX).exists() and not overwrite:
+            raise InputError(f"{path} already holds scenes. Choose another folder, or pass overwrite=True.")
+        cameras = "files" if all(entry.image_root for entry in entries) else "drawn"
+        info = {"source": {"kind": "own data", "cameras": cameras}}
+        write_store(path, entries, lambda: logs, lambda: [road_map for _, road_map in maps.values()], info)
+    return SceneStore(path)

@@ -1,0 +1,73 @@
+"""Many records of arrays (logs, or maps) as one memory-mapped .npy file per field, with an index and checksums."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from world4scorer.errors import InputError
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    value = 0
+    for array in arrays:
+        value = zlib.crc32(array, value)  # type: ignore[arg-type]
+    return value
+
+
+def write_table(folder: Path, name: str, fields: Sequence[str], records: Callable[[], Iterable[Any]]) -> None:
+    """Stream `records()` to disk. It is called twice, so that no more than one record need be in memory."""
+    rows = []
+    for record in records():
+        rows.append([*map(len, record), checksum(record)])
+    index = np.array(rows, dtype="<i8")
+    index[:, :-1] = index[:, :-1].cumsum(axis=0)  # Where each record stops in each field; then its checksum.
+    with ExitStack() as stack:
+        files: list[BinaryIO] = []
+        for field, array, length in zip(fields, record, index[-1].tolist()):
+            files.append(stack.enter_context((folder / f"{name}.{field}.npy").open("wb")))
+            shape = (length, *array.shape[1:])
+            header = {"descr": npy.dtype_to_descr(array.dtype), "fortran_order": False, "shape": shape}
+            npy.write_array_header_1_0(files[-1], header)
+        for record in records():
+            for file, array in zip(files, record):
+                file.write(array.tobytes())
+    np.save(folder / f"{name}.index.npy", index)
+
+
+class Table:
+    """Reads what `write_table` wrote. A record is checked when first used, since kernels trust its indices."""
+
+    def __init__(self, folder: Path, name: str, kind: Any, dtypes: Sequence[np.dtype]) -> None:
+        self._where, self._kind = f"{folder / name}.*.npy", kind
+        try:
+            index = np.load(folder / f"{name}.index.npy")
+            # Copy-on-write maps are writable, so one compiled kernel serves stored and fresh arrays alike.
+            self._columns = [
+                np.asarray(np.load(folder / f"{name}.{field}.npy", mmap_mode="c")).view(dtype)
+                for field, dtype in zip(kind._fields, dtypes)
+            ]
+            self._index = [[0] * index.shape[1], *index.tolist()]
+        except (OSError, ValueError, EOFError, IndexError) as error:
+            raise self._damaged(str(error)) from error
+        self._records: dict[int, Any] = {}
+
+    def __getitem__(self, position: int) -> Any:
+        if position not in self._records:
+            if position + 1 >= len(self._index):
+                raise self._damaged(f"it has no record {position}")
+            starts, stops = self._index[position], self._index[position + 1]
+            record = self._kind(*[column[a:b] for column, a, b in zip(self._columns, starts, stops)])
+            if checksum(record) != stops[-1]:
+                raise self._damaged(f"record {position} fails its checksum")
+            self._records[position] = record
+        return self._records[position]
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(f"{self._where} is damaged: {cause}. Run `w4s prepare --overwrite` again.")
