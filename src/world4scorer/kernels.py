@@ -20,6 +20,7 @@ from world4scorer.progress import note
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
+_KERNELS: set[Callable[..., Any]] = set()
 
 
 @cache
@@ -31,6 +32,7 @@ def _source_digest(part: Path) -> int:
 def kernel(function: F) -> F:
     # Numba's cache would miss an edit to a helper in another file, so the cached name covers those files.
     function.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename).parent):08x}"
+    _KERNELS.add(function)
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return cast(F, njit(cache=True, **options)(function))
@@ -51,7 +53,7 @@ class _CompileNotice(event.Listener):
 
     def on_start(self, started: Any) -> None:
         function = started.data["dispatcher"].py_func
-        if function.__module__.startswith("world4scorer.") and function.__qualname__ != function.__name__:
+        if function in _KERNELS:
             note(f"Compiling {function.__name__.strip('_').replace('_', ' ')} for this machine (once; then cached).")
 
     def on_end(self, ended: Any) -> None:

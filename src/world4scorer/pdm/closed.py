@@ -42,13 +42,12 @@ _PROPOSALS = len(SPEED_FRACTIONS)
 
 
 @kernel
-def forecast_traffic(boxes: np.ndarray, rows: np.ndarray, pose: np.ndarray, vehicle: np.ndarray) -> np.ndarray:
-    """TRACKs that keep their speed along their heading, less those that touch the ego already."""
-    axes, tracks, count = axes_of(pose), np.empty(len(rows), TRACK), 0
-    for row in rows:
+def forecast_traffic(boxes: np.ndarray, rows: np.ndarray, pose: np.ndarray, vehicle: np.ndarray) -> Any:
+    """TRACKs that keep their speed along their heading, and whether each starts clear of the ego."""
+    axes, tracks, clear = axes_of(pose), np.empty(len(rows), TRACK), np.empty(len(rows), np.bool_)
+    for count, row in enumerate(rows):
         box = box_into(axes, logged_box(boxes[row]))
-        if boxes_touch(start_box(vehicle), box):
-            continue
+        clear[count] = not boxes_touch(start_box(vehicle), box)
         speed = _signed_speed(boxes[row])
         start_track(tracks[count], boxes, row)
         for k in range(TRACK_STEPS):
@@ -56,8 +55,7 @@ def forecast_traffic(boxes: np.ndarray, rows: np.ndarray, pose: np.ndarray, vehi
             moved = (box[0] + moved_m * box[2], box[1] + moved_m * box[3], box[2], box[3], box[4], box[5])
             put_box(tracks[count], k, moved)
         finish_track(tracks[count])
-        count += 1
-    return tracks[:count]
+    return tracks, clear
 
 
 @helper
@@ -85,21 +83,22 @@ def _place_tracks(path: Any, corridor: Any, bounds: Any, axes: Axes, tracks: Any
 
 @helper
 def _find_leader(
-    ego: Box, arc_m: float, axes: Axes, tracks: Any, step: int, arcs_m: Any, vertices: Any, lights: Any
-) -> tuple[float, int]:
-    """The distance to the nearest shape ahead, and its track, or -1 for a red light."""
-    gap_m, leader = math.inf, -1
-    for index in range(len(tracks)):
-        if arcs_m[index] > arc_m:
+    ego: Box, arc_m: float, axes: Axes, tracks: Any, step: int, arcs_m: Any, vertices: Any, lights: Any, ranks: Any
+) -> tuple[float, int, bool]:
+    """The distance to the nearest shape ahead; its track, or -1 for a red light; and whether `ranks` left a tie."""
+    gap_m, leader, rank, tied = math.inf, -1, 0, False
+    for shape in range(len(tracks) + len(lights)):
+        index, light = (shape, -1) if shape < len(tracks) else (-1, shape - len(tracks))
+        if index >= 0 and arcs_m[index] > arc_m:
             apart_m = box_gap(ego, box_out_of(axes, track_box(tracks[index], step)))
-            if apart_m < gap_m:
-                gap_m, leader = apart_m, index
-    for light in range(len(lights)):
-        if lights[light, 2] > arc_m:
+        elif light >= 0 and lights[light, 2] > arc_m:
             apart_m = polygon_gap(vertices, int(lights[light, 0]), int(lights[light, 1]), ego)
-            if apart_m < gap_m:
-                gap_m, leader = apart_m, -1
-    return gap_m, leader
+        else:
+            continue
+        tied |= apart_m == gap_m and ranks[shape] == rank and index != leader
+        if apart_m < gap_m or (apart_m == gap_m and ranks[shape] < rank):
+            gap_m, leader, rank = apart_m, index, ranks[shape]
+    return gap_m, leader, tied
 
 
 @kernel
@@ -124,14 +123,17 @@ def propose_along_path(
     tracks: np.ndarray,
     vertices: np.ndarray,
     lights: np.ndarray,
-) -> np.ndarray:
+    ranks: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
     """World poses (5, 41, 3), one row per speed fraction, for the FRAME in `frame` (1,).
 
     `corridor` holds the rings, and `bounds` the bounds, of the ground that the path sweeps. Each row of `lights` is
-    a red connector in it: its span of `vertices` and its arc length.
+    a red connector: its span of `vertices`, and its arc length or -inf. `ranks` (41, tracks + lights) orders leaders that
+    are equally near. The second result marks the steps at which it left a tie.
     """
     axes, own = axes_of(frame[0].pose), start_box(vehicle)
     poses, track_arcs_m = np.empty((_PROPOSALS, STEPS, 3)), np.empty(len(tracks))
+    ties = np.zeros(STEPS, np.bool_)
     # Parity: leaders start at zero, so on its first step a moving ego brakes for an obstacle that is not there.
     state = np.zeros((_PROPOSALS, 4))  # Arc length and speed, of the proposal and of its leader's rear.
     for proposal in range(_PROPOSALS):
@@ -143,7 +145,8 @@ def propose_along_path(
             for proposal in range(_PROPOSALS):
                 pose, arc_m = poses[proposal, k - 1], state[proposal, 0]
                 ego = box_out_of(axes_of(pose), own)
-                gap_m, leader = _find_leader(ego, arc_m, axes, tracks, k, track_arcs_m, vertices, lights)
+                gap_m, leader, tied = _find_leader(ego, arc_m, axes, tracks, k, track_arcs_m, vertices, lights, ranks[k])
+                ties[k] |= tied
                 lead_m = arc_m + gap_m
                 if gap_m == math.inf:
                     lead_m, rear_m = path[len(path) - 1, ARC], own[4]
@@ -160,4 +163,4 @@ def propose_along_path(
                 state[proposal, 1] += DT_S * idm(speed, free, gap_m, lead_mps, ACCELERATION_MPS2, BRAKING_MPS2)
             x, y, heading, _ = along(path, 0, len(path), max(arc_m, 1e-5))
             poses[proposal, k, 0], poses[proposal, k, 1], poses[proposal, k, 2] = x, y, heading
-    return poses
+    return poses, ties

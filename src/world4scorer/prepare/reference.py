@@ -11,11 +11,11 @@ import shapely
 from shapely.ops import substring
 
 from world4scorer.pdm.closed import forecast_traffic, project_points, propose_along_path
-from world4scorer.pdm.rollout import UNTIMED, track_plans
+from world4scorer.pdm.rollout import STEPS, UNTIMED, track_plans
 from world4scorer.pdm.scorer import Judge
 from world4scorer.prepare.route import MAP_RADIUS_M, ego_centre, ego_shape
 from world4scorer.readers.map_builder import Shapes
-from world4scorer.scene.frames import ego_from_world
+from world4scorer.scene.frames import box_corners, ego_from_world, world_from_ego
 from world4scorer.scene.log import BICYCLE, EGO, METRICS, TRAFFIC_CONE, V2
 from world4scorer.scene.map import ARC, HEADING, measure_line
 from world4scorer.scene.scene import Scene
@@ -24,23 +24,45 @@ OFFSETS_M = (0.0, -1.0, 1.0)
 DEFAULT_LIMIT_MPS = 15.0
 HORIZON_S = 5.0
 MOST_OBJECTS = (50, 25, 10, 50)  # Vehicles, pedestrians, bicycles, static objects.
+_EVERYWHERE = shapely.box(-1e12, -1e12, 1e12, 1e12)
+
+
+class _Obstacles:
+    """What PDM-Closed expects: the forecast tracks and the route's red connectors, less those it is on already."""
+
+    def __init__(self, scene: Scene, shapes: Shapes) -> None:
+        self._pose, lights = scene.pose, scene.lights()
+        self._tracks, self._clear = forecast_traffic(
+            scene.log.boxes, _nearest_boxes(scene), self._pose, scene.record["vehicle"]
+        )
+        route = set(scene.polygons("route").tolist())
+        red = np.array([light for light, on in lights.tolist() if on and light in route], dtype=np.intp)
+        self._lights = shapes[red]
+        ahead = ~shapely.within(ego_shape(self._pose.tolist(), scene.vehicle), self._lights)
+        self.tracks, self.red, self.red_shapes = self._tracks[self._clear], red[ahead], self._lights[ahead]
+        self._kept = np.concatenate([self._clear, ahead])
+        self.ranks = np.zeros((STEPS, self._kept.sum()), np.int64)
+
+    def rank(self, step: int) -> None:
+        """Parity: of several shapes that the ego overlaps, the leader is the first in the devkit's spatial index."""
+        tracks = self._tracks
+        x, y, heading = tracks["x"][:, step], tracks["y"][:, step], np.arctan2(tracks["sin"][:, 0], tracks["cos"][:, 0])
+        poses = world_from_ego(np.column_stack([x, y, heading]), self._pose)
+        boxes = shapely.polygons(box_corners(poses, 2 * tracks["half_length_m"], 2 * tracks["half_width_m"]))
+        order = shapely.STRtree(np.concatenate([boxes, self._lights]), 10).query(_EVERYWHERE)
+        self.ranks[step] = np.argsort(order)[self._kept]
 
 
 def plan_references(scene: Scene, shapes: Shapes) -> None:
     """Fill in `reference` for each of the scene's metrics, which may prefer different proposals."""
-    record, pose, vehicle = scene.record, scene.pose, scene.vehicle
-    tracks = forecast_traffic(scene.log.boxes, _nearest_boxes(scene), pose, record["vehicle"])
-    lights = scene.lights()
-    route = set(scene.polygons("route").tolist())
-    red = np.array([light for light in lights["polygon"][lights["red"] > 0].tolist() if light in route], dtype=np.intp)
-    if len(red):
-        red = red[~shapely.within(ego_shape(pose.tolist(), vehicle), shapes[red])]
+    record, pose, obstacles = scene.record, scene.pose, _Obstacles(scene, shapes)
+    tracks = obstacles.tracks
     limit_mps = scene.map.polygons["speed_limit_mps"][scene.polygons("centerline")[0]] or DEFAULT_LIMIT_MPS
 
     centerline = scene.centerline()
     left = np.column_stack([-np.sin(centerline[:, HEADING]), np.cos(centerline[:, HEADING])])
     paths = [measure_line(centerline[:, :HEADING] + offset_m * left, centerline[:, HEADING]) for offset_m in OFFSETS_M]
-    proposals = ego_from_world(np.concatenate([_propose(scene, p, limit_mps, tracks, red, shapes) for p in paths]), pose)
+    proposals = ego_from_world(np.concatenate([_propose(scene, path, limit_mps, obstacles) for path in paths]), pose)
     rollouts = track_plans(proposals, scene.frame()["motion"], UNTIMED, record["vehicle"])
     for metric in scene.metrics:
         judge = Judge(scene, metric)
@@ -71,9 +93,7 @@ def _nearest_boxes(scene: Scene) -> np.ndarray:
     return np.concatenate(kept) + int(scene.frame()["boxes"][0])
 
 
-def _propose(
-    scene: Scene, path: np.ndarray, limit_mps: float, tracks: np.ndarray, red: np.ndarray, shapes: Shapes
-) -> np.ndarray:
+def _propose(scene: Scene, path: np.ndarray, limit_mps: float, obstacles: _Obstacles) -> np.ndarray:
     record, now = scene.record, scene.record["frame"]
     start_m = project_points(path, scene.pose[None, :2].copy()).item()
     end_m = min(start_m + HORIZON_S * limit_mps, path[-1, ARC])
@@ -85,11 +105,17 @@ def _propose(
     rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(corridor))]
     outline = np.concatenate([part for ring in rings for part in (ring, gap)] or [gap])
 
-    lights = np.empty((0, 3))
-    if len(red):
-        red = red[shapely.intersects(corridor, shapes[red])]
-        arcs_m = project_points(path, shapely.get_coordinates(shapely.centroid(shapes[red])))
-        lights = np.column_stack([scene.map.polygons["vertices"][red], arcs_m])
+    lights = np.empty((len(obstacles.red), 3))
+    if len(lights):
+        arcs_m = project_points(path, shapely.get_coordinates(shapely.centroid(obstacles.red_shapes)))
+        lights[:, :2] = scene.map.polygons["vertices"][obstacles.red]
+        lights[:, 2] = np.where(shapely.intersects(corridor, obstacles.red_shapes), arcs_m, -np.inf)
+    way = (path, start_m, outline, shapely.bounds(corridor), float(limit_mps))
     ego = (scene.log.frames[now : now + 1], record["vehicle"])
-    others = (scene.log.boxes, tracks, scene.map.vertices, np.ascontiguousarray(lights))
-    return propose_along_path(path, start_m, outline, shapely.bounds(corridor), float(limit_mps), *ego, *others)
+    others = (scene.log.boxes, obstacles.tracks, scene.map.vertices, lights, obstacles.ranks)
+    while True:  # Ranking a step is slow and seldom needed.
+        poses, ties = propose_along_path(*way, *ego, *others)
+        if not ties.any():
+            return poses
+        for step in np.flatnonzero(ties).tolist():
+            obstacles.rank(step)
