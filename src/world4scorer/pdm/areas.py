@@ -12,7 +12,7 @@ import numpy as np
 
 from world4scorer.kernels import helper, inline
 from world4scorer.pdm.geometry import Box, corner, nearest, onto_segment
-from world4scorer.scene.grid import holds, locate
+from world4scorer.scene.grid import entries_of, holds, locate, square_of
 from world4scorer.scene.map import ARC, CARPARK, INTERSECTION, LANE, Map, X, Y
 
 # Bits of `roles`, one byte per map polygon. The rules see only what lies within 100 m of the start.
@@ -28,36 +28,33 @@ def assign_roles(roles: Any, polygons: Any, scene: Any) -> None:
 
 
 @inline
-def offroad_corner(road_map: Map, roles: Any, box: Box) -> int:
-    """The first corner that no drivable polygon holds, or -1. Parity: lanes and lane connectors are not drivable."""
-    for which in range(4):
-        x, y = corner(box, which)
-        position, stop, bit = locate(road_map, x, y)
-        while True:
-            if position == stop:
-                return which
-            entry = road_map.entries[np.uint64(position)]
-            if entry.layer > CARPARK:
-                return which
-            if roles[np.uint32(entry.polygon)] and holds(road_map, entry, bit, x, y):
-                break
-            position += 1
-    return -1
+def drivable(road_map: Map, roles: Any, tile: int, square: int, x: float, y: float) -> bool:
+    """Whether a drivable polygon holds a point in that square. Parity: lanes and lane connectors are not drivable."""
+    position, stop, bit = entries_of(road_map, tile, square)
+    while position < stop:
+        entry = road_map.entries[np.uint64(position)]
+        if entry.layer > CARPARK:
+            break
+        if roles[np.uint32(entry.polygon)] and holds(road_map, entry, bit, x, y):
+            return True
+        position += 1
+    return False
 
 
 @inline
-def place(road_map: Map, roles: Any, x: float, y: float) -> tuple[bool, bool]:
-    """Whether a point is in a junction, and whether it is in a lane of the route."""
-    first, stop, bit = locate(road_map, x, y)
-    junction = False
+def place(road_map: Map, roles: Any, tile: int, square: int, x: float, y: float) -> tuple[bool, bool]:
+    """Whether a point in that square is in a junction, and whether it is in a lane of the route."""
+    first, stop, bit = entries_of(road_map, tile, square)
+    junction = on_route = False
     for position in range(first, stop):
         entry = road_map.entries[np.uint64(position)]
         role = roles[np.uint32(entry.polygon)]
-        if (role & ON_ROUTE or (role and entry.layer == INTERSECTION)) and holds(road_map, entry, bit, x, y):
-            if role & ON_ROUTE:
-                return junction, True  # Intersections come first among a cell's entries.
-            junction = True
-    return junction, False
+        in_route, in_junction = role & ON_ROUTE > 0, (role > 0) & (entry.layer == INTERSECTION)
+        inside = entry.inside >> bit & 1 == 1
+        if (entry.crossed >> bit & 1 == 1) & (in_route | in_junction):
+            inside = holds(road_map, entry, bit, x, y)
+        junction, on_route = junction | (inside & in_junction), on_route | (inside & in_route)
+    return junction, on_route
 
 
 @helper
@@ -75,8 +72,11 @@ def _corners_in(road_map: Map, polygon: int, box: Box) -> int:
 @helper
 def out_of_lane(road_map: Map, roles: Any, box: Box) -> bool:
     """Whether the box is partly off the road, or has corners in several lanes and lies wholly in none."""
-    if offroad_corner(road_map, roles, box) >= 0:
-        return True
+    for which in range(4):
+        x, y = corner(box, which)
+        tile, square = square_of(road_map.extent[0], x, y)
+        if not drivable(road_map, roles, tile, square, x, y):
+            return True
     seen, several = -1, False
     for which in range(4):
         x, y = corner(box, which)

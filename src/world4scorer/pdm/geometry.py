@@ -16,7 +16,6 @@ from world4scorer.scene.map import ARC, HEADING, X, Y
 
 Axes = tuple[float, float, float, float]
 Box = tuple[float, float, float, float, float, float]
-CORNERS = ((1.0, 1.0), (-1.0, 1.0), (-1.0, -1.0), (1.0, -1.0))
 CORNER_NAMES = ("front-left", "rear-left", "rear-right", "front-right")
 
 _PI_REST = 1.2246467991473532e-16  # π less its float64 value.
@@ -73,7 +72,7 @@ def box_out_of(axes: Axes, box: Box) -> Box:
 
 @inline
 def corner(box: Box, which: int) -> tuple[float, float]:
-    along, across = CORNERS[which]
+    along, across = 1.0 - (which + 1 & 2), 1.0 - (which & 2)  # In the order of CORNER_NAMES.
     return out_of(box, along * box[4], across * box[5])
 
 

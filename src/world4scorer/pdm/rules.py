@@ -12,13 +12,13 @@ from world4scorer.pdm.areas import (
     STRETCH,
     assign_roles,
     lay_centerline,
-    offroad_corner,
+    drivable,
     onto_centerline,
     out_of_lane,
     place,
 )
 from world4scorer.pdm.comfort import SIGNAL_ROWS, comfortable, history_steps, start_signals
-from world4scorer.pdm.geometry import Axes, Box, axes_of, box_out_of, boxes_touch, into, out_of, polygon_touches, reach
+from world4scorer.pdm.geometry import Axes, Box, axes_of, box_out_of, boxes_touch, corner, into, out_of, polygon_touches, reach
 from world4scorer.pdm.outcomes import FORGIVABLE, VERDICT
 from world4scorer.pdm.rollout import DT_S, STEPS, STEPS_PER_FRAME, ego_box
 from world4scorer.pdm.traffic import (
@@ -32,6 +32,7 @@ from world4scorer.pdm.traffic import (
     sweep_ego,
     track_box,
 )
+from world4scorer.scene.grid import square_of
 from world4scorer.scene.log import FUTURE_FRAMES, V2
 from world4scorer.scene.map import Map
 
@@ -43,9 +44,13 @@ LANE_KEEPING_M, LANE_KEEPING_STEPS = 0.5, 20
 MIN_PROGRESS_M = 5.0
 _NC, _DAC, _DDC, _TLC, _TTC, _LK = (1 << FORGIVABLE.index(name) for name in ("nc", "dac", "ddc", "tlc", "ttc", "lk"))
 
+_CENTRE = 4
 _PATH = np.dtype(
     [
-        *((name, "<f8", (STEPS,)) for name in ("x", "y", "oncoming_m")),  # The box centre, in the world frame.
+        # The box's four corners and its centre: in the world frame, and in the map's index.
+        *((name, "<f8", (_CENTRE + 1, STEPS)) for name in ("x", "y")),
+        *((name, "<i8", (_CENTRE + 1, STEPS)) for name in ("tile", "square")),
+        ("oncoming_m", "<f8", (STEPS,)),
         ("open_road", "<i8", (STEPS,)),  # The steps outside junctions,
         ("open_steps", "<i8"),  # and their number.
         ("bounds", "<f8", (WINDOWS + 1, 4)),
@@ -81,10 +86,11 @@ def _near_miss(road_map: Map, roles: Any, axes: Axes, rollout: Any, ego: Box, ot
     if bearing_cos < -AHEAD_COS:
         return False
     x, y = out_of(axes, rollout.x[step], rollout.y[step])
-    return place(road_map, roles, x, y)[0] or out_of_lane(road_map, roles, box_out_of(axes, ego))
+    tile, square = square_of(road_map.extent[0], x, y)
+    return place(road_map, roles, tile, square, x, y)[0] or out_of_lane(road_map, roles, box_out_of(axes, ego))
 
 
-@helper
+@inline
 def _first_contact(rollout: Any, vehicle: Any, swept: Any, track: Any, stop: int) -> int:
     for window in range(WINDOWS):
         if bounds_meet(swept, window, track.bounds, window):
@@ -94,16 +100,19 @@ def _first_contact(rollout: Any, vehicle: Any, swept: Any, track: Any, stop: int
     return -1
 
 
-@helper
+@inline
 def _first_projected_contact(rollout: Any, vehicle: Any, swept: Any, track: Any, stop: int) -> tuple[int, int]:
     """The first step, and look-ahead, at which the ego would touch the track if it kept straight on."""
     for window in range(WINDOWS):
         if bounds_meet(swept, window, track.bounds, window):
+            area = track.bounds[window]
+            mid_x, mid_y = 0.5 * (area[0] + area[2]), 0.5 * (area[1] + area[3])
             for k in range(window * STEPS_PER_FRAME, min((window + 1) * STEPS_PER_FRAME, stop)):
                 speed = rollout.speed_mps[np.uint64(k)]
-                if speed < TTC_MOVING_MPS:
-                    continue
                 x, y, cos, sin, length, width = ego_box(rollout, vehicle, k)
+                beside_m = abs((mid_y - y) * cos - (mid_x - x) * sin) - width - 1e-6
+                if (speed < TTC_MOVING_MPS) | (beside_m > (area[2] - mid_x) * abs(sin) + (area[3] - mid_y) * abs(cos)):
+                    continue
                 for ahead in range(0, TTC_STEPS + 1, 3):
                     shift_m = speed * (ahead * DT_S)  # Parity: forward, even when reversing.
                     shifted = (x + shift_m * cos, y + shift_m * sin, cos, sin, length, width)
@@ -137,29 +146,40 @@ def _collisions(
 
 
 @helper
-def _drivable_area(road_map: Map, roles: Any, axes: Axes, vehicle: Any, rollout: Any, verdict: Any) -> float:
-    for k in range(STEPS):
-        which = offroad_corner(road_map, roles, box_out_of(axes, ego_box(rollout, vehicle, k)))
-        if which >= 0:
-            verdict.dac_step, verdict.dac_corner = k, which
-            return 0.0
-    return 1.0
+def _trace(extent: Any, axes: Axes, vehicle: Any, rollout: Any, path: Any) -> None:
+    for which in range(_CENTRE + 1):
+        for k in range(STEPS):
+            box = box_out_of(axes, ego_box(rollout, vehicle, k))
+            x, y = corner(box, which)
+            path.x[which, k], path.y[which, k] = (box[0], box[1]) if which == _CENTRE else (x, y)
+        for k in range(STEPS):
+            path.tile[which, k], path.square[which, k] = square_of(extent, path.x[which, k], path.y[which, k])
 
 
 @helper
-def _follow_centre(road_map: Map, roles: Any, axes: Axes, vehicle: Any, rollout: Any, v2: bool, path: Any) -> None:
+def _drivable_area(road_map: Map, roles: Any, path: Any, verdict: Any) -> float:
+    stop = STEPS
+    for which in range(4):
+        for k in range(stop):
+            x, y = path.x[which, k], path.y[which, k]
+            if not drivable(road_map, roles, path.tile[which, k], path.square[which, k], x, y):
+                stop, verdict.dac_step, verdict.dac_corner = k, k, which
+                break
+    return 1.0 if stop == STEPS else 0.0
+
+
+@helper
+def _follow_centre(road_map: Map, roles: Any, v2: bool, path: Any) -> None:
     """Parity: "oncoming" means off the route, whichever way the ego is heading."""
-    path.open_steps = 0
+    xs, ys, open_steps = path.x[_CENTRE], path.y[_CENTRE], 0
     for k in range(STEPS):
-        box = ego_box(rollout, vehicle, k)
-        x, y = path.x[k], path.y[k] = out_of(axes, box[0], box[1])
-        junction, on_route = place(road_map, roles, x, y)
-        path.oncoming_m[k] = 0.0
-        if k > 0 and not (on_route or (v2 and junction)):
-            path.oncoming_m[k] = math.sqrt((x - path.x[k - 1]) ** 2 + (y - path.y[k - 1]) ** 2)
-        if not junction:
-            path.open_road[path.open_steps] = k
-            path.open_steps += 1
+        junction, on_route = place(road_map, roles, path.tile[_CENTRE, k], path.square[_CENTRE, k], xs[k], ys[k])
+        before = np.uint64(max(k - 1, 0))
+        step_m = math.sqrt((xs[k] - xs[before]) ** 2 + (ys[k] - ys[before]) ** 2)
+        path.oncoming_m[k] = 0.0 if on_route | (v2 & junction) else step_m
+        path.open_road[np.uint64(open_steps)] = k
+        open_steps += not junction
+    path.open_steps = open_steps
 
 
 @helper
@@ -187,7 +207,7 @@ def _lane_keeping(line: Any, stretches: Any, path: Any, verdict: Any) -> float:
         at = end
         while at > known:
             k = path.open_road[at]
-            if onto_centerline(line, stretches, path.x[k], path.y[k], LANE_KEEPING_M)[0] <= LANE_KEEPING_M:
+            if onto_centerline(line, stretches, path.x[_CENTRE, k], path.y[_CENTRE, k], LANE_KEEPING_M)[0] <= LANE_KEEPING_M:
                 break
             at -= 1
         if at == known:
@@ -310,10 +330,11 @@ def judge_rollouts(
         rollout, verdict, path = rollouts[plan], verdicts[plan], paths[0]
         sweep_ego(rollout, vehicle, path.bounds)
         _collisions(road_map, roles, axes, vehicle, rollout, path.bounds, tracks, v2, verdict)
-        verdict.dac = _drivable_area(road_map, roles, axes, vehicle, rollout, verdict)
-        _follow_centre(road_map, roles, axes, vehicle, rollout, v2, path)
+        _trace(road_map.extent[0], axes, vehicle, rollout, path)
+        verdict.dac = _drivable_area(road_map, roles, path, verdict)
+        _follow_centre(road_map, roles, v2, path)
         verdict.ddc = _driving_direction(path, verdict)
-        end_m = onto_centerline(road_map.baselines, stretches, path.x[STEPS - 1], path.y[STEPS - 1], math.inf)[1]
+        end_m = onto_centerline(road_map.baselines, stretches, path.x[_CENTRE, -1], path.y[_CENTRE, -1], math.inf)[1]
         verdict.progress_m = max(end_m - start_m, 0.0)
         verdict.comfort = (v2 and planning) or comfortable(rollout, signals, v2, verdict)
         verdict.lk = _lane_keeping(road_map.baselines, stretches, path, verdict) if v2 else 1.0

@@ -11,7 +11,7 @@ import shapely
 from world4scorer.errors import InputError
 from world4scorer.scene.grid import index_map
 from world4scorer.scene.log import spans
-from world4scorer.scene.map import LANE, LANE_CONNECTOR, LAYERS, POLYGON, ROADBLOCK, ROADBLOCK_CONNECTOR, Map, measure_line
+from world4scorer.scene.map import CENTERLINE, LANE, LANE_CONNECTOR, LAYERS, POLYGON, ROADBLOCK, ROADBLOCK_CONNECTOR, Map, measure_line
 
 # The layers in which a feature's `block`, and its `before` and `after`, are looked up.
 _BLOCK_LAYER = {LANE: ROADBLOCK, LANE_CONNECTOR: ROADBLOCK_CONNECTOR}
@@ -52,7 +52,7 @@ def build_map(features: Sequence[Feature]) -> Map:
     owners = np.concatenate([ring_owner[point_ring], ring_owner[later_rings]])
     polygons["vertices"] = spans(np.bincount(owners, minlength=len(features)).tolist())
     polygons["bounds"] = shapely.bounds(shapes)
-    for position in np.flatnonzero(np.isnan(polygons["bounds"][:, 0]) & (polygons["layer"] <= ROADBLOCK_CONNECTOR)):
+    for position in np.flatnonzero(np.isnan(polygons["bounds"][:, 0]) & (polygons["layer"] != CENTERLINE)):
         raise InputError(f"The map's {LAYERS[features[position].layer]} {features[position].id} has no polygon.")
 
     lines = [_measure(feature) for feature in features]

@@ -72,7 +72,8 @@ def _features(package: _Package) -> list[Feature]:
     for table, kind in {**PLAIN_LAYERS, **DRAWN_LAYERS}.items():
         if table in PLAIN_LAYERS or table in package.tables:
             shapes = package.shapes(table)
-            features += [Feature(kind, fid, shape) for (fid,), shape in zip(package.rows(table, "fid"), shapes)]
+            found = zip(package.rows(table, "fid"), shapes)
+            features += [Feature(kind, fid, shape) for (fid,), shape in found if shape]
 
     points, owner = shapely.get_coordinates(shapes := package.shapes("baseline_paths"), return_index=True)
     lines = np.split(points, np.searchsorted(owner, np.arange(1, len(shapes))))

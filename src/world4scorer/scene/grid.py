@@ -15,7 +15,7 @@ import numpy as np
 
 from world4scorer.errors import InputError
 from world4scorer.kernels import helper, inline, kernel
-from world4scorer.scene.map import ENTRY, EXTENT, LANE_CONNECTOR, Map
+from world4scorer.scene.map import ENTRY, EXTENT, STOP_LINE, Map
 
 SQUARE_M = 0.5
 MAX_EXTENT_M = 100_000.0
@@ -28,16 +28,27 @@ _FROM_BIT_1, _FROM_BIT_2, _FROM_BIT_4 = (~(_LOW_BITS * low) for low in (0x01, 0x
 
 
 @inline
-def locate(road_map: Map, x: float, y: float) -> tuple[int, int, int]:
-    """The span of `entries` for a point's cell, and the bit of its square."""
-    extent = road_map.extent[0]
+def square_of(extent: Any, x: float, y: float) -> tuple[int, int]:
+    """A point's place in `tiles`, and its square in that tile. Branch-free, so that loops around it vectorise."""
+    # The outermost squares hold nothing, so they can stand for everything beyond them.
     u, v = (x - extent.origin[0]) / SQUARE_M, (y - extent.origin[1]) / SQUARE_M
-    if not (0.0 <= u < 64.0 * extent.tiles[0] and 0.0 <= v < 64.0 * extent.tiles[1]):
-        return 0, 0, 0
-    column, row = int(u), int(v)
-    tile = road_map.tiles[np.uint64((row >> 6) * extent.tiles[0] + (column >> 6))]
-    cell = tile * 64 + (row & 56) + (column >> 3 & 7)
-    return road_map.cells[np.uint64(cell)], road_map.cells[np.uint64(cell + 1)], (row & 7) * 8 + (column & 7)
+    column = int(min(u if u > 0.0 else 0.0, 64.0 * extent.tiles[0] - 1.0))
+    row = int(min(v if v > 0.0 else 0.0, 64.0 * extent.tiles[1] - 1.0))
+    cell, bit = (row & 56) + (column >> 3 & 7), (row & 7) * 8 + (column & 7)
+    return (row >> 6) * extent.tiles[0] + (column >> 6), cell * 64 + bit
+
+
+@inline
+def entries_of(road_map: Map, tile: int, square: int) -> tuple[int, int, int]:
+    """The span of `entries` for a square's cell, and the square's bit."""
+    cell = road_map.tiles[np.uint64(tile)] * 64 + (square >> 6)
+    return road_map.cells[np.uint64(cell)], road_map.cells[np.uint64(cell + 1)], square & 63
+
+
+@inline
+def locate(road_map: Map, x: float, y: float) -> tuple[int, int, int]:
+    tile, square = square_of(road_map.extent[0], x, y)
+    return entries_of(road_map, tile, square)
 
 
 @inline
@@ -69,7 +80,7 @@ def _holds_exactly(vertices: Any, edges: Any, extent: Any, entry: Any, bit: int,
 
 def index_map(polygons: np.ndarray, vertices: np.ndarray, baselines: np.ndarray) -> Map:
     """Complete a map with its index."""
-    indexed = polygons[polygons["layer"] <= LANE_CONNECTOR]
+    indexed = polygons[polygons["layer"] <= STOP_LINE]
     bounds = indexed["bounds"]
     origin = np.floor(bounds[:, :2].min(axis=0)) - _ORIGIN_MARGIN_M
     size_m = bounds[:, 2:].max(axis=0) - origin
@@ -92,7 +103,7 @@ def index_map(polygons: np.ndarray, vertices: np.ndarray, baselines: np.ndarray)
     polygon = np.searchsorted(starts, used, side="right") - 1
     row, column = np.divmod(used - starts[polygon], shape[polygon, 0])
     column, row = column + corners[polygon, 0], row + corners[polygon, 1]
-    tile_shape = (corners[:, 2:].max(axis=0) >> 3) + 1
+    tile_shape = (corners[:, 2:].max(axis=0) + 1 >> 3) + 1
     occupied, tile = np.unique((row >> 3) * tile_shape[0] + (column >> 3), return_inverse=True)
     tiles = np.zeros(tile_shape.prod(), np.int32)  # Tile 0 is empty.
     tiles[occupied] = np.arange(1, len(occupied) + 1)

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Layers. The first three are drivable, and the first five are in the point index.
+# Layers. The first three are drivable, and all but the last two are in the point index.
 LAYERS = (
     "intersection",
     "roadblock",
     "carpark",
     "lane",
     "lane_connector",
-    "roadblock_connector",
     "crosswalk",
     "walkway",
     "stop_line",
+    "roadblock_connector",
     "centerline",  # A baseline alone, from sources that give the route as a line.
 )
 INTERSECTION, ROADBLOCK, CARPARK, LANE, LANE_CONNECTOR = range(5)
-ROADBLOCK_CONNECTOR, CROSSWALK, WALKWAY, STOP_LINE, CENTERLINE = range(5, len(LAYERS))
+CROSSWALK, WALKWAY, STOP_LINE, ROADBLOCK_CONNECTOR, CENTERLINE = range(5, len(LAYERS))
 
 POLYGON = np.dtype(
     [
