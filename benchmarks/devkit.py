@@ -30,7 +30,12 @@ def run_devkit(args, metric, job, plans, traffic="replay"):
     """`plans` maps tokens to (n, 8, 3). "score" gives each token's sub-scores, "measure" mean CPU seconds."""
     with tempfile.TemporaryDirectory() as work:
         np.savez(Path(work, "plans.npz"), **plans)
-        files = {"data": str(args.data.resolve()), "work": work, "plans": f"{work}/plans.npz", "out": f"{work}/out.json"}
+        files = {
+            "data": str(args.data.resolve()),
+            "work": work,
+            "plans": f"{work}/plans.npz",
+            "out": f"{work}/out.json",
+        }
         Path(work, "job.json").write_text(json.dumps({"job": job, "traffic": traffic, **files}))
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
         command = [args.env / "bin/python", Path(__file__).with_name("devkit_side.py"), f"{work}/job.json"]

@@ -58,7 +58,9 @@ def load_policy(traffic):
     if not V2:
         return ()
     name, key = ("navsim_IDM", "reactive") if traffic == "reactive" else ("log_replay", "non_reactive")
-    return (instantiate(OmegaConf.load(CONFIG / f"common/traffic_agents_policy/{name}_traffic_agents.yaml")[key], SAMPLING),)
+    return (
+        instantiate(OmegaConf.load(CONFIG / f"common/traffic_agents_policy/{name}_traffic_agents.yaml")[key], SAMPLING),
+    )
 
 
 def load_scenes(tokens):

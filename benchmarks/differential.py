@@ -35,7 +35,10 @@ def grazing_plans(scene, pairs, metric, traffic, rng, tally):
     found = []
     for rule in rng.choice(rules, pairs) if rules else ():
         values = getattr(outcomes, rule)
-        good, bad = pool[rng.choice(np.flatnonzero(values == values.max()))], pool[rng.choice(np.flatnonzero(values < values.max()))]
+        good, bad = (
+            pool[rng.choice(np.flatnonzero(values == values.max()))],
+            pool[rng.choice(np.flatnonzero(values < values.max()))],
+        )
         gap_m = 10 ** rng.uniform(-5, -2)
         while np.abs(good - bad).max() > gap_m:
             middle = (good + bad) / 2

@@ -71,7 +71,11 @@ def main():
         official = {m: {} if args.ours_only else run_devkit(args, m, "measure", plans) for m in ("v1", "v2")}
 
         def row(name, theirs, ours):
-            ratio = f"{theirs * 1e3:.1f} ms | {ours * 1e3:.3f} ms | {theirs / ours:,.0f}x" if theirs else f"| {ours * 1e3:.3f} ms |"
+            ratio = (
+                f"{theirs * 1e3:.1f} ms | {ours * 1e3:.3f} ms | {theirs / ours:,.0f}x"
+                if theirs
+                else f"| {ours * 1e3:.3f} ms |"
+            )
             print(f"| {name} | {ratio} |")
 
         def scoring(count, *protocol, repeats=31):
@@ -84,14 +88,22 @@ def main():
             row(f"64 plans, {metric}, a scene's first call", theirs.get("many"), first)
             row(f"one plan, {metric}", theirs.get("one"), scoring(1, metric))
             single = {token: poses[:1] for token, poses in plans.items()}
-            row(f"one plan, {metric}, a scene's first call", theirs.get("one"), first_calls(folder, tokens, single, metric)[1])
+            row(
+                f"one plan, {metric}, a scene's first call",
+                theirs.get("one"),
+                first_calls(folder, tokens, single, metric)[1],
+            )
             row(f"opening a scene, {metric}", theirs.get("open"), opening)
         row("one plan, reactive", official["v2"].get("reactive"), scoring(1, "v2", "reactive"))
         both = sum(theirs.get("prepare", 0) for theirs in official.values())
         row("preparing a scene for both versions", both, preparing(args.data, store, tokens))
         start = time.process_time()
         prepare_test_split(args.data, Path(folder, "again"), workers=1)
-        row(f"the same in a whole run of {len(store)} scenes, with maps and files", both, (time.process_time() - start) / len(store))
+        row(
+            f"the same in a whole run of {len(store)} scenes, with maps and files",
+            both,
+            (time.process_time() - start) / len(store),
+        )
         many = random_plans(scenes[0], 8192, rng).astype(np.float32)
         for metric in official:
             row(f"8,192 plans in one scene, {metric}", None, seconds(lambda m: w4s.score(scenes[0], many, m), [metric]))
@@ -99,10 +111,14 @@ def main():
         batch, stacked = scenes * (256 // len(scenes)), np.tile(list(plans.values()), (256 // len(scenes), 1, 1, 1))
         for metric in official:
             one, two = (
-                seconds(lambda n, m=metric: w4s.score_batch(batch, stacked, m, threads=n), [threads], 15, time.perf_counter)
+                seconds(
+                    lambda n, m=metric: w4s.score_batch(batch, stacked, m, threads=n), [threads], 15, time.perf_counter
+                )
                 for threads in (1, 2)
             )
-            print(f"\n{len(batch)} scenes by 64 plans, {metric}: {one * 1e3:.0f} ms on one thread, {one / two:.2f}x on two.")
+            print(
+                f"\n{len(batch)} scenes, {metric}: {one * 1e3:.0f} ms on one thread, {one / two:.2f}x as fast on two."
+            )
 
 
 if __name__ == "__main__":

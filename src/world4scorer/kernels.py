@@ -33,7 +33,7 @@ def kernel(function: F) -> F:
     # Numba's cache would miss an edit to a helper in another file, so the cached name covers those files.
     function.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename).parent):08x}"
     _KERNELS.add(function)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return cast(F, njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
@@ -41,7 +41,9 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    return cast(F, register_jitable(_nrt=False, error_model="numpy", forceinline=False, no_cfunc_wrapper=True)(function))
+    return cast(
+        F, register_jitable(_nrt=False, error_model="numpy", forceinline=False, no_cfunc_wrapper=True)(function)
+    )
 
 
 def inline(function: F) -> F:

@@ -82,7 +82,9 @@ def test_rollouts(official):
     golden = np.load(folder / "v1.npz")
     for token, plans, final in zip(golden["tokens"], golden["trajectories"], golden["final_state"]):
         ends = Judge(scenes[token], "v1").roll_out(plans.astype(float))
-        poses = world_from_ego(np.column_stack([ends[name][:, -1] for name in ("x", "y", "heading")]), scenes[token].pose)
+        poses = world_from_ego(
+            np.column_stack([ends[name][:, -1] for name in ("x", "y", "heading")]), scenes[token].pose
+        )
         np.testing.assert_allclose(poses[:, :2], final[:, :2], 0, 1e-6)
         np.testing.assert_allclose(wrap(poses[:, 2] - final[:, 2]), 0, 0, 1e-6)
         np.testing.assert_allclose(ends["speed_mps"][:, -1], np.abs(final[:, 3]), 0, 1e-6)

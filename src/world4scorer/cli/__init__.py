@@ -5,6 +5,12 @@ import warnings
 
 import typer
 
+from world4scorer.cli.compare import compare
+from world4scorer.cli.evaluate import evaluate
+from world4scorer.cli.prepare import prepare
+from world4scorer.cli.score import explain, score
+from world4scorer.cli.submit import check, submit
+from world4scorer.cli.train import train
 from world4scorer.errors import InputError
 
 app = typer.Typer(
@@ -14,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in ():
+for command in (prepare, train, evaluate, score, explain, compare, submit, check):
     app.command()(command)
 
 

@@ -92,7 +92,9 @@ def out_of_lane(road_map: Map, roles: Any, box: Box) -> bool:
 
 
 # A centre line as one row per lane, so that its vertices are read in place from Map.baselines.
-STRETCH = np.dtype([("first", "<i8"), ("stop", "<i8"), ("arc_m", "<f8"), ("x", "<f8"), ("y", "<f8"), ("radius_m", "<f8")])
+STRETCH = np.dtype(
+    [("first", "<i8"), ("stop", "<i8"), ("arc_m", "<f8"), ("x", "<f8"), ("y", "<f8"), ("radius_m", "<f8")]
+)
 
 
 @helper

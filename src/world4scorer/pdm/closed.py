@@ -128,8 +128,8 @@ def propose_along_path(
     """World poses (5, 41, 3), one row per speed fraction, for the FRAME in `frame` (1,).
 
     `corridor` holds the rings, and `bounds` the bounds, of the ground that the path sweeps. Each row of `lights` is
-    a red connector: its span of `vertices`, and its arc length or -inf. `ranks` (41, tracks + lights) orders leaders that
-    are equally near. The second result marks the steps at which it left a tie.
+    a red connector: its span of `vertices`, and its arc length or -inf. `ranks` (41, tracks + lights) orders
+    leaders that are equally near. The second result marks the steps at which it left a tie.
     """
     axes, own = axes_of(frame[0].pose), start_box(vehicle)
     poses, track_arcs_m = np.empty((_PROPOSALS, STEPS, 3)), np.empty(len(tracks))
@@ -145,7 +145,9 @@ def propose_along_path(
             for proposal in range(_PROPOSALS):
                 pose, arc_m = poses[proposal, k - 1], state[proposal, 0]
                 ego = box_out_of(axes_of(pose), own)
-                gap_m, leader, tied = _find_leader(ego, arc_m, axes, tracks, k, track_arcs_m, vertices, lights, ranks[k])
+                gap_m, leader, tied = _find_leader(
+                    ego, arc_m, axes, tracks, k, track_arcs_m, vertices, lights, ranks[k]
+                )
                 ties[k] |= tied
                 lead_m = arc_m + gap_m
                 if gap_m == math.inf:

@@ -108,10 +108,9 @@ def _strip_gap(line: Any, stack: Any, a: Strip, b: Strip, within_m: float) -> fl
         depth -= 1
         a, b = _load(stack[depth, 0]), _load(stack[depth, 1])
         (a_box, a_bend), (b_box, b_bend) = _cover(a), _cover(b)
-        if within_m == 0.0:
-            gap_m = 0.0 if boxes_touch(a_box, b_box) else math.inf
-        else:
-            gap_m = box_gap(a_box, b_box)
+        if within_m == 0.0 and not boxes_touch(a_box, b_box):
+            continue
+        gap_m = box_gap(a_box, b_box)
         if gap_m > within_m:
             continue
         if a_bend == 0.0 and b_bend == 0.0:
@@ -259,7 +258,9 @@ def _simulate(agents: Any, tracks: Any, road_map: Map, boxes: Any, pose: Any, si
         agents[0].active, agents[0].speed_mps, agents[0].heading = True, ego.speed_mps[k], pose[2] + ego.heading[k]
         for index in range(1, len(agents)):
             agent = agents[index]
-            agent.active &= (agent.box[0] - agents[0].box[0]) ** 2 + (agent.box[1] - agents[0].box[1]) ** 2 <= RANGE_M**2
+            agent.active &= (agent.box[0] - agents[0].box[0]) ** 2 + (
+                agent.box[1] - agents[0].box[1]
+            ) ** 2 <= RANGE_M**2
         for index in range(1, len(agents)):
             if agents[index].active:
                 _follow(agents, index, line, stack)

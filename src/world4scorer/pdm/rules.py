@@ -11,14 +11,25 @@ from world4scorer.kernels import helper, inline, kernel
 from world4scorer.pdm.areas import (
     STRETCH,
     assign_roles,
-    lay_centerline,
     drivable,
+    lay_centerline,
     onto_centerline,
     out_of_lane,
     place,
 )
 from world4scorer.pdm.comfort import SIGNAL_ROWS, comfortable, history_steps, start_signals
-from world4scorer.pdm.geometry import Axes, Box, axes_of, box_out_of, boxes_touch, corner, into, out_of, polygon_touches, reach
+from world4scorer.pdm.geometry import (
+    Axes,
+    Box,
+    axes_of,
+    box_out_of,
+    boxes_touch,
+    corner,
+    into,
+    out_of,
+    polygon_touches,
+    reach,
+)
 from world4scorer.pdm.outcomes import FORGIVABLE, VERDICT
 from world4scorer.pdm.rollout import DT_S, STEPS, STEPS_PER_FRAME, ego_box
 from world4scorer.pdm.traffic import (
@@ -207,7 +218,10 @@ def _lane_keeping(line: Any, stretches: Any, path: Any, verdict: Any) -> float:
         at = end
         while at > known:
             k = path.open_road[at]
-            if onto_centerline(line, stretches, path.x[_CENTRE, k], path.y[_CENTRE, k], LANE_KEEPING_M)[0] <= LANE_KEEPING_M:
+            if (
+                onto_centerline(line, stretches, path.x[_CENTRE, k], path.y[_CENTRE, k], LANE_KEEPING_M)[0]
+                <= LANE_KEEPING_M
+            ):
                 break
             at -= 1
         if at == known:

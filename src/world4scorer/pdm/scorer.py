@@ -79,7 +79,9 @@ class Judge:
         self._human: int | None = None
         if not record["scorable"][self.metric]:
             can = f"only in {scene.metrics[0]}" if scene.metrics else "at all: it has no annotations or no route"
-            raise InputError(f"Scene {scene.token} cannot be scored in {metric}{', ' if scene.metrics else ' or '}{can}.")
+            raise InputError(
+                f"Scene {scene.token} cannot be scored in {metric}{', ' if scene.metrics else ' or '}{can}."
+            )
         if self.reactive and not record["reactive"]:
             raise InputError(f"Reactive traffic needs the map's lanes, and scene {scene.token} has none. See --maps.")
 

@@ -159,7 +159,7 @@ def _gather(frames: Any, boxes: Any, now: int, axes: Axes, slots: Any, rows: Any
                 clear_bounds(bounds, count)
                 bounds[count, 4] = 0.5 * math.sqrt(box.length_m**2 + box.width_m**2)
                 count += 1
-            slot = np.uint32(slots[np.uint32(box.track)])
+            slot: Any = np.uint32(slots[np.uint32(box.track)])
             x, y = into(axes, box.pose[0], box.pose[1])
             rows[slot, frame], radius = row, bounds[slot, 4]
             grow_bounds(bounds, slot, x - radius, y - radius, x + radius, y + radius)

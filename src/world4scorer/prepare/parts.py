@@ -87,7 +87,9 @@ class Parts:
             drive, follows = read_synthetic_scene(unit.path)
             links = {"follows": follows}
             lists = ((split.logs, drive.name), (split.synthetic_tokens, token := drive.moments[0].token))
-            if any(names is not None and name not in names for names, name in (*lists, (split.stage_two_tokens, token))):
+            if any(
+                names is not None and name not in names for names, name in (*lists, (split.stage_two_tokens, token))
+            ):
                 return []
         if not drive.moments:
             return []

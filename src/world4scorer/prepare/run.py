@@ -15,7 +15,7 @@ from world4scorer.prepare.cache_check import check_crawling
 from world4scorer.prepare.parts import Parts, source_files, stamp
 from world4scorer.prepare.sources import Options, Source, find_source
 from world4scorer.progress import note, track
-from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, write_store
+from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, group_tokens, write_store
 from world4scorer.workers import map_in_processes
 
 _BYTES_PER_SCENE, _SECONDS_PER_SCENE = 30_000, 0.006  # For the estimate only.
@@ -79,10 +79,12 @@ def _merge(
     split, tokens = source.split, {token for about in made for token in about["tokens"]}
     if not tokens:
         frames = split.future_frames + 4
-        raise InputError(f"{root} has no scenes{split.name and ' of ' + split.name}: each needs {frames} frames and a route.")
+        raise InputError(
+            f"{root} has no scenes{split.name and ' of ' + split.name}: each needs {frames} frames and a route."
+        )
     check_crawling([about.get("crawls") for about in made], root)
     groups = [group for group in split.groups if group[0] in tokens or group[1] in tokens]
-    grouped = {token for now, before, pairs in groups for pair in ((now, before), *pairs) for token in pair}
+    grouped = {token for group in groups for token in group_tokens(group)}
     whole_split = split.max_scenes is None and not options.logs
     missing = sorted(((split.tokens if whole_split and split.tokens else set()) | grouped) - tokens)
     if missing and not options.partial:
@@ -90,7 +92,7 @@ def _merge(
             f"{root} lacks {len(missing)} scenes of the split {split.name}, such as {missing[0]}. "
             "Pass --partial to go on without them; results will then say so."
         )
-    groups = [group for group in groups if tokens >= {*group[:2], *(token for pair in group[2] for token in pair)}]
+    groups = [group for group in groups if tokens >= group_tokens(group)]
 
     maps = {name: position for position, name in enumerate(dict.fromkeys(about["map"] for about in made))}
     entries = [LogEntry(a["name"], maps[a["map"]], a["tokens"], a["image_root"], a["split"]) for a in made]

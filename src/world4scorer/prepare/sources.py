@@ -50,7 +50,9 @@ class Source(NamedTuple):
 
 def find_source(root: Path, options: Options) -> Source:
     if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or a metric cache.")
+        raise InputError(
+            f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or a metric cache."
+        )
     root = root.resolve()
     split = _split(root, options)
     if cached := sorted(folder for folder in root.glob("*/") if next(folder.glob(CACHE_FILES), None)):
@@ -63,7 +65,9 @@ def find_source(root: Path, options: Options) -> Source:
     missing = sorted((split.logs or set()) - by_name.keys())
     if missing and not (options.partial and units):
         hint = " Pass --partial to go on without them." if units else ""
-        raise InputError(f"{root} lacks {len(missing)} of the {len(split.logs or ())} logs asked for, such as {missing[0]}.{hint}")
+        raise InputError(
+            f"{root} lacks {len(missing)} of the {len(split.logs or ())} logs asked for, such as {missing[0]}.{hint}"
+        )
     if split.synthetic and not cached:
         units += _synthetic_units(home, split, options)
     return Source(kind, units, split, _maps(home, options, required=not cached), missing)
@@ -73,7 +77,9 @@ def _split(root: Path, options: Options) -> Split:
     split = Split()
     if options.split:
         folders = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
-        split = read_split(find_split(options.split, folders + ([options.devkit / SPLIT_FOLDER] if options.devkit else [])))
+        split = read_split(
+            find_split(options.split, folders + ([options.devkit / SPLIT_FOLDER] if options.devkit else []))
+        )
     if options.logs:
         if unknown := split.logs is not None and sorted(set(options.logs) - split.logs):
             raise InputError(f"The split {split.name} has no log {unknown[0]}.")
@@ -92,7 +98,11 @@ def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[U
         home, folders = root.parents[1] if root.parent.name == "navsim_logs" else root, [root]
     units = []
     for folder in folders:
-        blobs = folder.parent / "sensor_blobs" if folder.name == "openscene_meta_datas" else home / "sensor_blobs" / folder.name
+        blobs = (
+            folder.parent / "sensor_blobs"
+            if folder.name == "openscene_meta_datas"
+            else home / "sensor_blobs" / folder.name
+        )
         images = None if options.draw_cameras else (options.images or blobs).absolute()
         units += [Unit(LOG, path, images, folder.name) for path in sorted(folder.glob("[!.]*.pkl"))]
     if not units:
@@ -106,13 +116,21 @@ def _synthetic_units(home: Path, split: Split, options: Options) -> list[Unit]:
     found = [options.synthetic] if options.synthetic else [path.parent for path in home.glob(f"*/{name}")]
     found = [folder for folder in found if folder.name == split.name] or found
     if len(found) != 1 or not (found[0] / name).is_dir():
-        raise InputError(f"The split {split.name} has synthetic scenes. Name the folder that holds {name}/ with --synthetic.")
+        raise InputError(
+            f"The split {split.name} has synthetic scenes. Name the folder that holds {name}/ with --synthetic."
+        )
     images = None if options.draw_cameras else (found[0] / "sensor_blobs").absolute()
-    return [Unit(SYNTHETIC, path, images, split.data_split or "") for path in sorted((found[0] / name).glob("[!.]*.pkl"))]
+    return [
+        Unit(SYNTHETIC, path, images, split.data_split or "") for path in sorted((found[0] / name).glob("[!.]*.pkl"))
+    ]
 
 
 def _maps(home: Path, options: Options, required: bool) -> Path | None:
-    places = [options.maps] if options.maps else [*(up / "maps" for up in (home, *list(home.parents)[:2])), options.default_maps]
+    places = (
+        [options.maps]
+        if options.maps
+        else [*(up / "maps" for up in (home, *list(home.parents)[:2])), options.default_maps]
+    )
     for place in places:
         if place and (place / MAP_INDEX).is_file():
             return place.resolve()

@@ -11,7 +11,17 @@ import shapely
 from world4scorer.errors import InputError
 from world4scorer.scene.grid import index_map
 from world4scorer.scene.log import spans
-from world4scorer.scene.map import CENTERLINE, LANE, LANE_CONNECTOR, LAYERS, POLYGON, ROADBLOCK, ROADBLOCK_CONNECTOR, Map, measure_line
+from world4scorer.scene.map import (
+    CENTERLINE,
+    LANE,
+    LANE_CONNECTOR,
+    LAYERS,
+    POLYGON,
+    ROADBLOCK,
+    ROADBLOCK_CONNECTOR,
+    Map,
+    measure_line,
+)
 
 # The layers in which a feature's `block`, and its `before` and `after`, are looked up.
 _BLOCK_LAYER = {LANE: ROADBLOCK, LANE_CONNECTOR: ROADBLOCK_CONNECTOR}

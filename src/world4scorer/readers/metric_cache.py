@@ -83,7 +83,9 @@ def map_from_caches(scenes: Sequence[CachedScene]) -> Map:
 def place_on_map(scene: CachedScene, road_map: Map, index: dict[Key, int]) -> Drive:
     """The drive, with its layout on the city's map or on `map_from_caches`."""
     if missing := [key for key in scene.outlines if key not in index]:
-        raise InputError(f"{scene.path} was made with another map: ours has no {layer.LAYERS[missing[0][0]]} {missing[0][1]}.")
+        raise InputError(
+            f"{scene.path} was made with another map: ours has no {layer.LAYERS[missing[0][0]]} {missing[0][1]}."
+        )
     keys = ((kind, name) for name in scene.route_ids for kind in (layer.LANE, layer.LANE_CONNECTOR))
     route = [index[key] for key in keys if key in index]
     red = sorted({index[layer.LANE_CONNECTOR, name] for frame in scene.drive.frames for name, _ in frame.lights})

@@ -44,7 +44,7 @@ def read_log(path: Path, split: Split) -> tuple[Drive, list[str]]:
             moments.append(Moment(str(raw[now]["token"]), position[now], HISTORY_FRAMES, future, future, route))
         frames = [_logged_frame(raw[index], index in annotated) for index in kept]
         check_frames(frames)
-        first = raw[chosen[0]] if chosen else {"map_location": "", "cams": {}}
+        first: Any = raw[chosen[0]] if chosen else {"map_location": "", "cams": {}}
         drive = Drive(path.stem, map_name(first["map_location"]), frames, moments, _cameras(first["cams"]))
         return drive, [str(raw[now + split.future_frames]["token"]) for now in chosen]
 
@@ -81,7 +81,10 @@ def devkit_boxes(objects: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
     rows = []
     for item in objects:
         box, velocity = item._box, getattr(item, "_velocity", None)
-        pose, moving = (box._center.x, box._center.y, box._center.heading), (velocity._x, velocity._y) if velocity else (0, 0)
+        pose, moving = (
+            (box._center.x, box._center.y, box._center.heading),
+            (velocity._x, velocity._y) if velocity else (0, 0),
+        )
         rows.append((*pose, box._length, box._width, box._height, *moving))
     values = np.array(rows, dtype=np.float64).reshape(-1, 8)
     kinds = [range(len(KINDS))[item._tracked_object_type.args[0]] for item in objects]
@@ -118,7 +121,9 @@ def _synthetic_frame(raw: dict[str, Any]) -> Frame:
     status, anns = raw["ego_status"], raw["annotations"]
     pose = [*map(float, status["ego_pose"])]
     motion = [*map(float, status["ego_velocity"]), *map(float, status["ego_acceleration"])]
-    frame = Frame(int(raw["timestamp"]), pose, motion, _command(status["driving_command"]), images=_images(raw["camera_dict"]))
+    frame = Frame(
+        int(raw["timestamp"]), pose, motion, _command(status["driving_command"]), images=_images(raw["camera_dict"])
+    )
     if anns is None:
         return frame
     boxes = _boxes(anns["boxes"], anns["names"], anns["velocity_3d"], pose)
@@ -127,7 +132,9 @@ def _synthetic_frame(raw: dict[str, Any]) -> Frame:
 
 def _annotate(frame: Frame, boxes: np.ndarray, tracks: Sequence[str], lights: Sequence[Any]) -> Frame:
     if len(tracks) != len(boxes):
-        raise ValueError(f"the frame at timestamp {frame.time_us} has {len(boxes)} boxes and {len(tracks)} track tokens")
+        raise ValueError(
+            f"the frame at timestamp {frame.time_us} has {len(boxes)} boxes and {len(tracks)} track tokens"
+        )
     states = [(int(connector), bool(red)) for connector, red in lights]
     return frame._replace(boxes=boxes, tracks=list(map(str, tracks)), lights=states)
 
@@ -157,4 +164,6 @@ def _cameras(cameras: dict[str, Any]) -> np.ndarray:
     found = _by_camera(cameras)
     if not all(camera and all(camera.get(key) is not None for key in keys) for camera in found):
         return np.empty(0, CAMERA)
-    return np.array([(*(camera[key] for key in keys), camera.get("image_size", IMAGE_SIZE)) for camera in found], CAMERA)
+    return np.array(
+        [(*(camera[key] for key in keys), camera.get("image_size", IMAGE_SIZE)) for camera in found], CAMERA
+    )

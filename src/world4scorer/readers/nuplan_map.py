@@ -19,7 +19,11 @@ from world4scorer.scene import map as layer
 from world4scorer.scene.map import Map
 
 MAP_INDEX = "nuplan-maps-v1.0.json"
-PLAIN_LAYERS = {"intersections": layer.INTERSECTION, "lane_groups_polygons": layer.ROADBLOCK, "carpark_areas": layer.CARPARK}
+PLAIN_LAYERS = {
+    "intersections": layer.INTERSECTION,
+    "lane_groups_polygons": layer.ROADBLOCK,
+    "carpark_areas": layer.CARPARK,
+}
 DRAWN_LAYERS = {"crosswalks": layer.CROSSWALK, "walkways": layer.WALKWAY, "stop_polygons": layer.STOP_LINE}
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64)
 

@@ -73,7 +73,8 @@ class Map(NamedTuple):
         return column[(bounds[column, 1] <= y + radius_m) & (bounds[column, 3] >= y - radius_m)]
 
 
-MAP_DTYPES = (POLYGON, *map(np.dtype, ("<f8", "<f8", EXTENT, "<i4", "<i4", ENTRY, "<i4")))
+_FLOATS, _INDICES = np.dtype("<f8"), np.dtype("<i4")
+MAP_DTYPES = (POLYGON, _FLOATS, _FLOATS, EXTENT, _INDICES, _INDICES, ENTRY, _INDICES)
 
 
 def measure_line(points: np.ndarray, heading_rad: np.ndarray | None = None) -> np.ndarray:

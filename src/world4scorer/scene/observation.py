@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from world4scorer.errors import InputError
+
 CAMERAS = ("front", "back", "left", "right")
 COMMANDS = ("left", "straight", "right", "unknown")
+STATUS_WIDTH, STATUS_VELOCITY = 11, 3  # Of `Observation.status`, and where it has vx.
 
 
 class Vehicle(NamedTuple):
@@ -46,3 +49,22 @@ class Observation:
     drive: str = ""
     route_point_m: tuple[float, float] | None = None
     vehicle: Vehicle = Vehicle()  # noqa: RUF009 (immutable)
+
+    def status(self, routed: bool = False) -> np.ndarray:
+        """The network's ego input, as float32: the pose (always zero), the motion, the command, and the route point."""
+        if self.command not in COMMANDS:
+            raise InputError(f"The command is {self.command!r}; choose from {', '.join(COMMANDS)}.")
+        if routed and self.route_point_m is None:
+            raise InputError("This planner was trained with a route point, and the observation has none.")
+        point = self.route_point_m if routed and self.route_point_m is not None else ()
+        values = np.array([0, 0, 0, *self.ego[:4], *(self.command == name for name in COMMANDS), *point], np.float32)
+        if not np.isfinite(values).all():
+            raise InputError(f"The observation's ego state or route point is not finite: {self.ego}.")
+        return values
+
+
+def mirror_status(status: np.ndarray) -> np.ndarray:
+    """Statuses (n, 11 or 13) with left and right exchanged."""
+    width = status.shape[1]
+    signs = np.array([1, -1, -1, 1, -1, 1, -1, 1, 1, 1, 1, 1, -1], status.dtype)
+    return status[:, [0, 1, 2, 3, 4, 5, 6, 9, 8, 7, 10, 11, 12][:width]] * signs[:width]

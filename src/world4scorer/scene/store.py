@@ -14,7 +14,7 @@ from world4scorer.files import exclusive, read_document, write_document
 from world4scorer.scene.log import LOG_DTYPES, Log
 from world4scorer.scene.map import MAP_DTYPES, Map
 from world4scorer.scene.scene import Scene
-from world4scorer.scene.tables import Table, write_table
+from world4scorer.scene.tables import Table, checksum, write_table
 
 FORMAT, VERSION = "scene store", 1
 INDEX = "store.json"
@@ -55,6 +55,15 @@ class SceneStore(Mapping[str, Scene]):
         """Where the scenes came from. Every result repeats it."""
         return self.info["source"]
 
+    @property
+    def groups(self) -> list[Any]:
+        """A two-stage split's groups: [now, previous, [[now, previous], ...]], as tokens."""
+        return self.info.get("groups", [])
+
+    @property
+    def has_second_stage(self) -> bool:
+        return self[next(reversed(self._rows))].synthetic  # Synthetic scenes come last.
+
     def entry(self, token: str) -> LogEntry:
         return self.logs[self._rows[token][0]]
 
@@ -78,6 +87,10 @@ class SceneStore(Mapping[str, Scene]):
 
     def __repr__(self) -> str:
         return f"SceneStore({str(self.path)!r}, {len(self)} scenes)"
+
+
+def group_tokens(group: Any) -> set[str]:
+    return {*group[:2], *(token for pair in group[2] for token in pair)}
 
 
 def open_scenes(path: str | PathLike[str]) -> SceneStore:
@@ -117,10 +130,13 @@ def write_store(
 def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False) -> SceneStore:
     """Store scenes from `make_scene`, or a selection from other stores, for `w4s train`, `evaluate` and `score`."""
     path, entries, logs = Path(path), list[LogEntry](), list[Log]()
-    maps: dict[int, tuple[int, Map]] = {}
+    maps: dict[tuple[int, int], tuple[int, Map]] = {}  # By content.
+    keys: dict[int, tuple[int, int]] = {}
     for scene in sorted(scenes, key=lambda scene: (scene.synthetic, scene.log_name, scene.ego.time_us)):
         if not logs or logs[-1] is not scene.log:
-            position, _ = maps.setdefault(id(scene.map), (len(maps), scene.map))
+            if id(scene.map) not in keys:
+                keys[id(scene.map)] = checksum(scene.map), len(scene.map.vertices)
+            position, _ = maps.setdefault(keys[id(scene.map)], (len(maps), scene.map))
             root = str(scene.image_root) if scene.image_root else None
             entries.append(LogEntry(scene.log_name, position, [None] * len(scene.log.scenes), root))
             logs.append(scene.log)

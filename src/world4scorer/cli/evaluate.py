@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated, Optional
+
+from typer import Argument, Option
+
+from world4scorer.cli.options import TEAM_HELP, Overwrite, Partial, Scenes
+from world4scorer.cli.text import evaluation
+
+
+def evaluate(
+    run: Annotated[str, Argument(help="A run's folder, or a baseline: human, constant_velocity or pdm_closed.")],
+    scenes: Scenes,
+    out: Annotated[Path, Option(help="The folder for results.json, the CSVs, the plans and the pools.")],
+    also: Annotated[Optional[list[Path]], Option(help="Another run to evaluate beside it; repeatable.")] = None,
+    team: Annotated[Optional[Path], Option(help=f"Also write submission.pkl. {TEAM_HELP}")] = None,
+    partial: Partial = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give a planner's PDMS and EPDMS, beside the baselines.
+
+    Example: w4s evaluate runs/paper prepared/navtest --out out/navtest
+    """
+    from world4scorer.evaluation import evaluate as evaluating
+    from world4scorer.readers.submission import read_team
+    from world4scorer.scene.store import open_scenes
+
+    members = read_team(team) if team else None
+    print(evaluation(evaluating.evaluate([run, *(also or ())], open_scenes(scenes), out, partial, overwrite, members)))

@@ -1,0 +1,28 @@
+"""Arguments that several commands share."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Optional
+
+from typer import Argument, Option
+
+
+class Metric(str, Enum):
+    v1 = "v1"
+    v2 = "v2"
+
+
+class Traffic(str, Enum):
+    replay = "replay"
+    reactive = "reactive"
+
+
+Scenes = Annotated[Path, Argument(help="A scene store, as written by `w4s prepare`.")]
+Plans = Annotated[Path, Argument(help="An .npz or .json of token -> (8, 3), or a submission.pkl.")]
+MetricOption = Annotated[Metric, Option(help="v1 is PDMS, v2 is EPDMS.")]
+TrafficOption = Annotated[
+    Optional[Traffic], Option(help="v2 only. Default: reactive for two-stage splits, else replay.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace other work in the output folder.")]
+Partial = Annotated[bool, Option("--partial", help="Go on without what is missing, and count it beside the result.")]
+TEAM_HELP = "A JSON file with team_name, authors, email, institution and 'country / region'."

@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated, Optional
+
+from typer import Argument, BadParameter, Option
+
+from world4scorer.cli.options import Overwrite, Partial
+from world4scorer.cli.text import origin
+
+
+def prepare(
+    paths: Annotated[list[Path], Argument(metavar="[SOURCE] SCENES", help="SOURCE defaults to $OPENSCENE_DATA_ROOT.")],
+    split: Annotated[Optional[str], Option(help="A split's name or YAML file. Default: every scene.")] = None,
+    log: Annotated[Optional[list[str]], Option(help="Take only this log; repeat for more.")] = None,
+    maps: Annotated[Optional[Path], Option(help="nuPlan's maps. Default: SOURCE/maps, then $NUPLAN_MAPS_ROOT.")] = None,
+    images: Annotated[Optional[Path], Option(help="Default: SOURCE/sensor_blobs/<data split>.")] = None,
+    synthetic: Annotated[Optional[Path], Option(help="The folder that holds synthetic_scene_pickles.")] = None,
+    devkit: Annotated[Optional[Path], Option(envvar="NAVSIM_DEVKIT_ROOT", help="Where to look up splits.")] = None,
+    draw_cameras: Annotated[bool, Option("--draw-cameras", help="Draw the views instead of reading images.")] = False,
+    workers: Annotated[Optional[int], Option(min=1, help="Default: all cores.")] = None,
+    partial: Partial = False,
+    overwrite: Overwrite = False,
+    data_root: Annotated[Optional[Path], Option(envvar="OPENSCENE_DATA_ROOT", hidden=True)] = None,
+    maps_root: Annotated[Optional[Path], Option(envvar="NUPLAN_MAPS_ROOT", hidden=True)] = None,
+) -> None:
+    """Turn NAVSIM logs and maps, or an official metric cache, into a scene store.
+
+    Example: w4s prepare /data/navsim prepared/navtest --split navtest
+    """
+    source = paths[0] if len(paths) == 2 else data_root
+    if source is None or len(paths) > 2:
+        raise BadParameter("Give SOURCE and SCENES, or set OPENSCENE_DATA_ROOT and give SCENES alone.")
+    from world4scorer.prepare import run, sources
+
+    options = sources.Options(split, log or (), maps, images, synthetic, devkit, maps_root, draw_cameras, partial)
+    store = run.prepare(source, paths[-1], options, overwrite, workers)
+    print(f"{paths[-1]}: {origin(store.source, len(store))}")

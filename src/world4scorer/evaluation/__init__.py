@@ -1,0 +1,1 @@
+"""Scores of whole splits: anyone's plans, our runs and the baselines."""

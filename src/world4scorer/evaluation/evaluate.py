@@ -1,0 +1,166 @@
+"""`w4s evaluate`: runs and baselines on a store, in both metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from world4scorer.cameras.views import with_images
+from world4scorer.errors import InputError
+from world4scorer.evaluation.baselines import BASELINES
+from world4scorer.evaluation.intervals import interval
+from world4scorer.evaluation.plans import submit
+from world4scorer.evaluation.pools import SELECTIONS, choose_all, make_pools
+from world4scorer.evaluation.results import Results, score_split
+from world4scorer.files import atomic, exclusive, read_document, write_document
+from world4scorer.planner.planner import Planner
+from world4scorer.planner.run import INDEX as RUN_INDEX
+from world4scorer.planner.run import read_run
+from world4scorer.progress import note
+from world4scorer.readers.plan_files import write_plans
+from world4scorer.scene.log import METRICS
+from world4scorer.scene.store import SceneStore
+
+FORMAT, VERSION = "evaluation", 1
+INDEX, CHOICES = "results.json", "choices.npz"
+Plans = dict[str, dict[str, np.ndarray]]  # By selection, then by token.
+
+
+def evaluate(
+    runs: Sequence[str | Path],
+    store: SceneStore,
+    out: Path,
+    partial: bool = False,
+    overwrite: bool = False,
+    team: dict[str, str] | None = None,
+) -> dict[str, Any]:
+    """Evaluate run folders or baselines by name, beside every baseline that applies. Returns `results.json`."""
+    named = _name(runs)
+    tokens = list(store)
+    if any(run and read_run(run)[0].preset.encoder != "none" for run in named.values()):
+        tokens = with_images(store, tokens, partial)
+    if team and len(tokens) < len(store):
+        raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
+    metrics = _metrics(store, tokens)
+    if metrics:
+        recorded = all(store[token].record["human"] >= 8 for token in tokens)
+        named.update({name: None for name in BASELINES if recorded or name != "human"})
+    else:
+        note(f"{store.path} has no annotations, so its plans are saved and not scored.")
+    about = {"source": store.source, "left_out": len(store) - len(tokens)}
+    inputs = {"scenes": str(store.path), "runs": {name: str(run.absolute()) for name, run in named.items() if run}}
+    with exclusive(out):
+        if (out / INDEX).exists() and not overwrite and read_document(out / INDEX, FORMAT, VERSION)["inputs"] != inputs:
+            raise InputError(
+                f"{out} holds the evaluation of other runs or scenes. Choose another folder, or pass --overwrite."
+            )
+        planners: dict[str, Any] = {}
+        scored: dict[str, dict[str, Results]] = {}
+        for name, run in named.items():
+            plans, entry = (
+                _run_plans(run, store, tokens, metrics, out / name)
+                if run
+                else (_baseline_plans(name, store, tokens, metrics), {})
+            )
+            scored[name] = _score(plans, store, metrics, out / name, about)
+            planners[name] = {**_headline(scored[name]), **entry}
+            if team and len(planners) == 1:
+                leaderboard = submit(
+                    out / "submission.pkl", store, plans["epdms" if store.has_second_stage else "pdms"], team
+                )
+                note(f"Wrote {out / 'submission.pkl'} for the {leaderboard} leaderboard.")
+        first, *others = scored
+        differences = {other: _differences(scored[first], scored[other]) for other in others}
+        content = {**about, "inputs": inputs, "scenes": len(tokens), "planners": planners, "differences": differences}
+        write_document(out / INDEX, FORMAT, VERSION, content)
+    return content
+
+
+def _name(runs: Sequence[str | Path]) -> dict[str, Path | None]:
+    named: dict[str, Path | None] = {}
+    for run in runs:
+        if str(run) in BASELINES and not (Path(run) / RUN_INDEX).exists():
+            named[str(run)] = None
+            continue
+        if not Path(run).is_dir():
+            raise InputError(f"{run} is neither a run's folder nor a baseline ({', '.join(BASELINES)}).")
+        name = "blind" if read_run(Path(run))[0].preset.encoder == "none" else "world4scorer"
+        named[f"{name}_{len(named) + 1}" if name in named else name] = Path(run)
+    return named
+
+
+def _metrics(store: SceneStore, tokens: Sequence[str]) -> list[str]:
+    """Those that every scene supports. A mixture would make the mean depend on which scenes dropped out."""
+    support = {token: store[token].metrics for token in tokens}
+    metrics = [metric for metric in METRICS if all(metric in offered for offered in support.values())]
+    if not metrics and any(support.values()):
+        odd = min(support, key=lambda token: len(support[token]))
+        raise InputError(
+            f"No metric fits all scenes of {store.path}: {odd} supports {support[odd] or 'none'}, unlike others."
+        )
+    return metrics
+
+
+def _baseline_plans(name: str, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str]) -> Plans:
+    keys = {"pdms": "v1", "epdms": "v2"}
+    return {
+        key: {
+            token: BASELINES[name](store[token], metric if metric in metrics else (*metrics, metric)[0])
+            for token in tokens
+        }
+        for key, metric in keys.items()
+    }
+
+
+def _run_plans(
+    run: Path, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
+) -> tuple[Plans, dict[str, Any]]:
+    planner, record = Planner.load(run), read_run(run)[1]
+    pools = make_pools(planner, run, store, tokens, metrics, folder / "pools")
+    chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
+    with atomic(folder / CHOICES) as temporary:
+        np.savez(temporary, tokens=np.array(tokens), heads=np.array(planner.settings.recipe.heads), **chosen)  # type: ignore[arg-type]
+    trained_on = set(record["data"]["training_logs"])
+    seen = sum(store.entry(token).name in trained_on for token in tokens)
+    if seen:
+        note(f"{run} was trained on the logs of {seen} of these {len(tokens)} scenes, so its scores measure fit.")
+    if not record["finished"]:
+        note(f"{run} has not finished training; these are its weights of step {record.get('chosen_step')}.")
+    entry: dict[str, Any] = {"preset": planner.settings.preset.name, "scenes_seen_in_training": seen}
+    for metric in metrics:  # With log replay and without extended comfort, which depends on the previous choice.
+        truth = 100 * pools[f"true_{metric}"][..., 0].astype(np.float64)
+        entry[f"best_in_pool_{metric}"], entry[f"random_in_pool_{metric}"] = truth.max(axis=1).mean(), truth.mean()
+    return {
+        key: dict(zip(tokens, pools["candidates"][rows, picks].astype(np.float64))) for key, picks in chosen.items()
+    }, entry
+
+
+def _score(
+    plans: Plans, store: SceneStore, metrics: Sequence[str], folder: Path, about: Mapping[str, Any]
+) -> dict[str, Results]:
+    scored = {}
+    for key, chosen in plans.items():
+        write_plans(folder / f"{key}.npz", chosen)
+        if SELECTIONS[key][0] in metrics:
+            scored[key] = score_split(store, chosen, SELECTIONS[key][0])
+            scored[key].write(folder / f"{key}.csv", about)
+    return scored
+
+
+def _headline(scored: Mapping[str, Results]) -> dict[str, Any]:
+    details = {key: results.summary() for key, results in scored.items()}
+    return {
+        "pdms": None,
+        "epdms": None,
+        **{key: summary["score"] for key, summary in details.items()},
+        "details": details,
+    }
+
+
+def _differences(first: Mapping[str, Results], other: Mapping[str, Results]) -> dict[str, Any]:
+    """The first planner's lead over another, scene by scene."""
+    leads = {key: 100 * (first[key].units["score"] - other[key].units["score"]) for key in first if key in other}
+    return {key: {"lead": lead.mean(), "interval": interval(lead, first[key].unit_logs)} for key, lead in leads.items()}

@@ -1,0 +1,67 @@
+"""A run's candidate pools on a store: one pass of the network, kept for selection, reports and analyses."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from world4scorer.arrays import fill_arrays
+from world4scorer.errors import InputError
+from world4scorer.pdm.outcomes import SUB_SCORES
+from world4scorer.pdm.plans import checked
+from world4scorer.pdm.scorer import Judge
+from world4scorer.planner.inputs import observe_for
+from world4scorer.planner.planner import Planner
+from world4scorer.planner.run import WEIGHTS
+from world4scorer.scene.store import SceneStore
+
+TRUTH = ("score", *SUB_SCORES)  # The last axis of `true_v1` and `true_v2`.
+# How each reported score chooses its plan: the weights, and whether to re-rank.
+SELECTIONS = {"pdms": ("v1", False), "epdms": ("v2", True), "epdms_framewise": ("v2", False)}
+
+
+def make_pools(
+    planner: Planner, run: Path, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
+) -> dict[str, np.ndarray]:
+    """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
+    digest = hashlib.sha256((run / WEIGHTS).read_bytes())
+    digest.update(repr((store.info["arrays"], list(tokens), planner.settings)).encode())
+    chunk = 4 if planner.settings.preset.encoder == "dinov2" else 64
+    work = partial(_pool, planner, store, tokens, metrics)
+    return fill_arrays(folder, digest.hexdigest(), len(tokens), work, f"Planning with {run.name}", chunk, workers=1)
+
+
+def choose_all(
+    planner: Planner, store: SceneStore, tokens: Sequence[str], pools: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Each selection's candidate (scenes,), chosen by the `Planner` frame by frame, in order."""
+    choosers = [Planner(planner.network, planner.settings, *how) for how in SELECTIONS.values()]
+    chosen = np.empty((len(tokens), len(choosers)), np.int64)
+    for row, token in enumerate(tokens):
+        observation = observe_for(planner.settings, store[token], images=False)
+        chosen[row] = [
+            one.choose(observation, pools["candidates"][row], pools["logits"][row]).index for one in choosers
+        ]
+    return dict(zip(SELECTIONS, chosen.T))
+
+
+def _pool(
+    planner: Planner, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], rows: range
+) -> dict[str, np.ndarray]:
+    scenes = [store[tokens[row]] for row in rows]
+    pools = planner.propose([observe_for(planner.settings, scene) for scene in scenes])
+    arrays = {"candidates": pools.candidates, "logits": pools.logits, "states": pools.states.astype(np.float16)}
+    for metric in metrics:
+        truth = arrays[f"true_{metric}"] = np.full((*pools.logits.shape[:2], len(TRUTH)), np.nan, np.float32)
+        for row, scene in enumerate(scenes):
+            if not np.isfinite(pools.logits[row]).all():
+                raise InputError(f"The network's output is not finite in scene {scene.token}.")
+            if metric in scene.metrics:
+                plans = checked(pools.candidates[row], f"the candidates for scene {scene.token}", warn=False)
+                verdicts = Judge(scene, metric).verdicts(plans)
+                truth[row] = np.column_stack([verdicts[name] for name in TRUTH])
+    return arrays

@@ -1,0 +1,165 @@
+"""One plan per scene, scored as the devkit's scripts score a split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from world4scorer.errors import InputError
+from world4scorer.evaluation.intervals import interval
+from world4scorer.files import write_document
+from world4scorer.pdm.comfort import extended_comfort, follows
+from world4scorer.pdm.outcomes import VERDICT, with_extended_comfort
+from world4scorer.pdm.scorer import Judge
+from world4scorer.progress import track
+from world4scorer.readers.result_files import AVERAGE_ROWS, COLUMNS, STAGES, TWO_STAGE_ROWS, write_rows
+from world4scorer.scene.frames import world_from_ego
+from world4scorer.scene.store import SceneStore, group_tokens
+
+SUMMARY_FORMAT, SUMMARY_VERSION = "score summary", 1
+FOLLOW_UP_VARIANCE_M2 = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """`values` has the scenes' sub-scores and "score", from 0 to 1.
+
+    The split's score is the mean of `units["score"]`: one unit per scene, or in two stages one per side of a group.
+    """
+
+    metric: str
+    traffic: str
+    tokens: list[str]
+    logs: list[str]
+    values: dict[str, np.ndarray]
+    units: dict[str, np.ndarray]
+    unit_logs: list[str]
+    counted: int  # The scenes that reach the split's score: in two stages, those of whole groups.
+    stages: tuple[dict[str, float], dict[str, float]] | None = None  # Each stage's means.
+    second_stage: np.ndarray | None = None  # bool (scenes,)
+
+    @property
+    def protocol(self) -> str:
+        if self.metric == "v1":
+            return "PDMS, NAVSIM v1.1"
+        traffic = "log replay" if self.traffic == "replay" else "reactive traffic"
+        stages = "two-stage" if self.stages else "one-stage"
+        return f"EPDMS, NAVSIM v2.2 with the September 2025 human-filter fix, {stages}, {traffic}"
+
+    def summary(self) -> dict[str, Any]:
+        """Scores from 0 to 100."""
+        bounds = interval(100 * self.units["score"], self.unit_logs)
+        means = {name: None if np.isnan(mean) else 100 * mean for name, mean in _means(self.units).items()}
+        summary = {"protocol": self.protocol, "scenes": self.counted, "score": means.pop("score"), "interval": bounds}
+        if self.metric == "v2":
+            summary["extended_comfort_scenes"] = int(np.isfinite(self.values["ec"]).sum())
+        if self.stages:
+            summary.update(stage_one=100 * self.stages[0]["score"], stage_two=100 * self.stages[1]["score"])
+        return {**summary, "sub_scores": means}
+
+    def write(self, path: Path, about: Mapping[str, Any]) -> None:
+        """The official CSV and, since that has no room for them, the protocol and the logs in a file beside it."""
+        names = COLUMNS[self.metric]
+        columns = [theirs + suffix for suffix in (STAGES if self.stages else ("",)) for theirs in names.values()]
+        write_rows(path, [*columns, "score"], self._rows(names))
+        logs: dict[str, list[str]] = {}
+        for token, log in zip(self.tokens, self.logs):
+            logs.setdefault(log, []).append(token)
+        write_document(summary_path(path), SUMMARY_FORMAT, SUMMARY_VERSION, {**self.summary(), **about, "logs": logs})
+
+    def _rows(self, names: Mapping[str, str]) -> Iterator[tuple[str, dict[str, float]]]:
+        def cells(values: Mapping[str, float], suffix: str) -> dict[str, float]:
+            return {**{theirs + suffix: values[ours] for ours, theirs in names.items()}, "score": values["score"]}
+
+        for row, token in enumerate(self.tokens):
+            suffix = "" if self.second_stage is None else STAGES[int(self.second_stage[row])]
+            yield token, cells({name: column[row] for name, column in self.values.items()}, suffix)
+        if self.stages:
+            one, two = (cells(means, suffix) for means, suffix in zip(self.stages, STAGES))
+            yield from zip(TWO_STAGE_ROWS, (one, two, {**one, **two, "score": self.units["score"].mean()}))
+        else:
+            yield AVERAGE_ROWS[self.metric], cells(_means(self.units), "")
+
+
+def summary_path(csv_path: Path) -> Path:
+    return csv_path.with_suffix(".summary.json")
+
+
+def scored_tokens(store: SceneStore, metric: str) -> list[str]:
+    """The scenes that a metric's official run covers: v1 knows no synthetic ones."""
+    return [token for token in store if metric == "v2" or not store[token].synthetic]
+
+
+def default_traffic(store: SceneStore, metric: str) -> str:
+    return "reactive" if metric == "v2" and store.groups else "replay"
+
+
+def score_split(store: SceneStore, plans: Mapping[str, np.ndarray], metric: str, traffic: str | None = None) -> Results:
+    """Score the checked plans (8, 3) or (40, 3) that are given. v2 has two stages if the store has groups."""
+    two_stage = metric == "v2" and bool(store.groups)
+    traffic = traffic or default_traffic(store, metric)
+    tokens = [token for token in store if token in plans]
+    verdicts, extended = np.empty(len(tokens), VERDICT), np.full(len(tokens), np.nan)
+    logs, kept, previous = [], {}, None
+    for row, token in enumerate(track(tokens, f"Scoring {metric}")):
+        scene = store[token]
+        judge = Judge(scene, metric, traffic)
+        rollout, time_us = judge.roll_out(plans[token][None]), int(judge.frame["time_us"])
+        verdicts[row] = judge.judge(rollout)[0]
+        logs.append(scene.log_name)
+        if two_stage:
+            kept[token] = rollout, time_us
+        elif metric == "v2" and not scene.synthetic:
+            if previous and previous[0] == scene.log_name and follows(time_us - previous[2]):
+                extended[row] = extended_comfort(previous[1], rollout, time_us - previous[2])[0]
+            previous = scene.log_name, rollout, time_us
+
+    rows = {token: row for row, token in enumerate(tokens)}
+    groups = _whole_groups(store, rows) if two_stage else []
+    for now, before, pairs in groups:
+        for later, earlier in ((now, before), *pairs):  # Parity: both scenes of a pair get its extended comfort.
+            if not follows(gap_us := kept[later][1] - kept[earlier][1]):
+                raise InputError(f"The split pairs {later} with {earlier}, but they are {gap_us / 1e6:.2f} s apart.")
+            extended[[rows[later], rows[earlier]]] = extended_comfort(kept[earlier][0], kept[later][0], gap_us)[0]
+
+    values = {name: extended if name == "ec" else verdicts[name] for name in COLUMNS[metric]}
+    values["score"] = with_extended_comfort(verdicts, extended)
+    if not two_stage:
+        return Results(metric, traffic, tokens, logs, values, values, logs, len(tokens))
+    sides = [(group[side], [pair[side] for pair in group[2]]) for group in groups for side in (0, 1)]
+    weights = [_follow_up_weights(store, plans[first], first, follow_ups) for first, follow_ups in sides]
+    one = {name: column[[rows[first] for first, _ in sides]] for name, column in values.items()}
+    two = {
+        name: np.array([(column[[rows[t] for t in side[1]]] * weight).sum() for side, weight in zip(sides, weights)])
+        for name, column in values.items()
+    }
+    units, unit_logs = {name: one[name] * two[name] for name in values}, [logs[rows[first]] for first, _ in sides]
+    second_stage = np.array([store[token].synthetic for token in tokens])
+    counted = len(set().union(*map(group_tokens, groups)))
+    return Results(
+        metric, traffic, tokens, logs, values, units, unit_logs, counted, (_means(one), _means(two)), second_stage
+    )
+
+
+def _whole_groups(store: SceneStore, rows: Mapping[str, int]) -> list[Any]:
+    groups = [group for group in store.groups if group_tokens(group) <= rows.keys()]
+    if not groups:
+        raise InputError(f"No two-stage group of {store.path} has a plan for each of its scenes.")
+    return groups
+
+
+def _follow_up_weights(store: SceneStore, plan: np.ndarray, first: str, follow_ups: list[str]) -> np.ndarray:
+    """By how near each starts to the plan's last pose (not the rollout's); equal if none is near."""
+    end = world_from_ego(plan[-1, :2], store[first].pose)
+    squares_m2 = np.array([((store[token].pose[:2] - end) ** 2).sum() for token in follow_ups])
+    weights = np.exp(-squares_m2 / (2 * FOLLOW_UP_VARIANCE_M2))
+    return weights / weights.sum() if weights.sum() > 1e-8 else np.full(len(weights), 1 / len(weights))
+
+
+def _means(values: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """Only extended comfort is ever missing, and its mean is over the scenes that have it."""
+    return {name: float(np.nanmean(column)) if np.isfinite(column).any() else np.nan for name, column in values.items()}

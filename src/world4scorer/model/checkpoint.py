@@ -1,0 +1,45 @@
+"""Tensors on disk, as safetensors: reading them runs no code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from world4scorer.errors import InputError
+from world4scorer.files import atomic
+from world4scorer.model.network import World4Scorer
+from world4scorer.settings import Settings
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}))
+
+
+def load_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {error}") from error
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) -> None:
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the run's settings: {str(error)[:400]}") from error
+
+
+def load_network(settings: Settings, path: Path, device: str | None = None) -> World4Scorer:
+    network = World4Scorer(settings)
+    load_weights(network, load_tensors(path), path)
+    return network.eval().to(device or best_device())

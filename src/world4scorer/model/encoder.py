@@ -1,0 +1,118 @@
+"""Encoders: normalised images (batch, camera, 3, height, width) to scene tokens (batch, camera x token, width)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from world4scorer.errors import InputError
+from world4scorer.model.blocks import Attention
+from world4scorer.scene.observation import CAMERAS
+from world4scorer.settings import BACKBONE, Preset
+
+
+def normalise(images: Tensor) -> Tensor:
+    """uint8 (..., height, width, 3) to ImageNet-normalised (..., 3, height, width), still channels-last in memory."""
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=images.device)
+    # Whole rows at a time: broadcasting over three channels does not vectorise.
+    scale, shift = (1 / (255 * deviation)).repeat(images.shape[-2]), (-mean / deviation).repeat(images.shape[-2])
+    return images.flatten(-2).float().mul_(scale).add_(shift).view(images.shape).movedim(-1, -3)
+
+
+def make_backbone(shape: tuple[int, int], pretrained: bool) -> Any:
+    """Frozen DINOv2-S with registers. timm resamples its position table to `shape` (height, width)."""
+    import timm  # Slow to import, and small presets do without it.
+
+    try:
+        backbone = timm.create_model(BACKBONE, pretrained=pretrained, img_size=shape, num_classes=0)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot fetch the pretrained backbone timm/{BACKBONE} from Hugging Face: {error}") from error
+    return backbone.requires_grad_(False)
+
+
+class LoraQkv(nn.Module):
+    """A frozen fused projection with low-rank updates to its queries and values."""
+
+    def __init__(self, qkv: nn.Linear, rank: int) -> None:
+        super().__init__()
+        self.qkv, width = qkv, qkv.in_features
+        self.linear_a_q, self.linear_a_v = nn.Linear(width, rank, bias=False), nn.Linear(width, rank, bias=False)
+        self.linear_b_q, self.linear_b_v = nn.Linear(rank, width, bias=False), nn.Linear(rank, width, bias=False)
+        nn.init.zeros_(self.linear_b_q.weight)
+        nn.init.zeros_(self.linear_b_v.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        queries, keys, values = self.qkv(x).chunk(3, dim=-1)
+        queries, values = queries + self.linear_b_q(self.linear_a_q(x)), values + self.linear_b_v(self.linear_a_v(x))
+        return torch.cat([queries, keys, values], dim=-1)
+
+
+class DinoEncoder(nn.Module):
+    """The paper's: learned scene tokens read each camera through a frozen ViT with LoRA."""
+
+    def __init__(self, preset: Preset, pretrained: bool) -> None:
+        super().__init__()
+        self.backbone = make_backbone(preset.input_shape, pretrained)
+        for block in self.backbone.blocks:
+            block.attn.qkv = LoraQkv(block.attn.qkv, preset.lora_rank)
+        width = self.backbone.embed_dim
+        self.scene_tokens = nn.Parameter(torch.randn(1, len(CAMERAS), preset.scene_tokens, width) * 1e-6)
+        self.neck = nn.Linear(width, preset.width)
+
+    def forward(self, images: Tensor) -> Tensor:
+        vit, batch = self.backbone, len(images)
+        patches = vit.patch_embed(images.flatten(0, 1)) + vit.pos_embed
+        scene = self.scene_tokens.expand(batch, -1, -1, -1).flatten(0, 1)
+        prefix = torch.cat([vit.cls_token, vit.reg_token], dim=1).expand(len(patches), -1, -1)
+        tokens = vit.blocks(torch.cat([scene, prefix, patches], dim=1))
+        return self.neck(vit.norm(tokens[:, : scene.shape[1]])).unflatten(0, (batch, -1)).flatten(1, 2)
+
+
+class ConvEncoder(nn.Module):
+    """For a CPU: a few convolutions trained from scratch, read by each camera's scene tokens."""
+
+    def __init__(self, preset: Preset) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        (height, columns), before = preset.input_shape, 3
+        for channels in preset.channels:
+            layers += [nn.Conv2d(before, channels, 3, 2, 1, bias=False), nn.BatchNorm2d(channels), nn.ReLU(True)]
+            height, columns, before = (height + 1) // 2, (columns + 1) // 2, channels
+        self.stem, width = nn.Sequential(*layers), preset.width
+        self.neck = nn.Linear(before, width)
+        self.position = nn.Parameter(torch.randn(len(CAMERAS), height * columns, width) * 0.5)
+        self.scene_tokens = nn.Parameter(torch.randn(len(CAMERAS), preset.scene_tokens, width) * 0.5)
+        self.mix = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, preset.hidden), nn.GELU(), nn.Linear(preset.hidden, width)
+        )
+        self.patch_norm, self.read = nn.LayerNorm(width), Attention(width, heads=4)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, preset.hidden), nn.GELU(), nn.Linear(preset.hidden, width)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        batch = len(images)
+        patches = self.neck(self.stem(images.flatten(0, 1)).flatten(2).mT) + self.position.repeat(batch, 1, 1)
+        patches = patches + self.mix(patches)
+        tokens = self.scene_tokens.repeat(batch, 1, 1)
+        tokens = tokens + self.read(tokens, self.patch_norm(patches))
+        return (tokens + self.mlp(tokens)).unflatten(0, (batch, -1)).flatten(1, 2)
+
+
+class BlindEncoder(nn.Module):
+    """The baseline without cameras: the same scene tokens for every scene."""
+
+    def __init__(self, preset: Preset) -> None:
+        super().__init__()
+        self.scene_tokens = nn.Parameter(torch.randn(len(CAMERAS) * preset.scene_tokens, preset.width) * 0.5)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.scene_tokens.expand(len(images), -1, -1)
+
+
+def make_encoder(preset: Preset, pretrained: bool) -> nn.Module:
+    if preset.encoder == "dinov2":
+        return DinoEncoder(preset, pretrained)
+    return ConvEncoder(preset) if preset.encoder == "conv" else BlindEncoder(preset)

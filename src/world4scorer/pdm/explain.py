@@ -1,0 +1,106 @@
+"""Why a plan scored what it did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from world4scorer.errors import InputError
+from world4scorer.pdm import comfort, rules
+from world4scorer.pdm.geometry import CORNER_NAMES
+from world4scorer.pdm.outcomes import Outcomes
+from world4scorer.pdm.plans import checked
+from world4scorer.pdm.rollout import STEPS
+from world4scorer.pdm.scorer import Judge
+from world4scorer.scene.log import KINDS
+from world4scorer.scene.scene import Scene
+
+
+class Failure(NamedTuple):
+    rule: str  # A field of Outcomes.
+    value: float  # The sub-score, before the human filter.
+    time_s: float  # Negative if comfort fails in the recorded history.
+    reason: str
+    track: str | None = None  # The other road user, for nc and ttc.
+    corner: str | None = None  # The ego's corner, for dac.
+    forgiven: bool = False  # The human fails this rule too, so v2 does not count it.
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """Poses are (x, y, heading) in the ego frame, at 10 Hz."""
+
+    scene: Scene
+    metric: str
+    plan: np.ndarray
+    outcomes: Outcomes  # Of this one plan.
+    failures: list[Failure]  # In order of time.
+    progress_m: float
+    rollout: np.ndarray  # (41, 3): where the tracker really takes the rear axle.
+    track_names: list[str]
+    track_sizes_m: np.ndarray  # (tracks, 2): length and width.
+    track_poses: np.ndarray  # (tracks, 51, 3): box centres, NaN while absent.
+
+    def __str__(self) -> str:
+        name = "PDMS" if self.metric == "v1" else "EPDMS without extended comfort"
+        lines = [f"{self.scene.token}: {name} {self.outcomes.score[0]:.3f}"]
+        lines += [f"  {f.rule} = {f.value:g}: {f.reason}{' (forgiven)' * f.forgiven}" for f in self.failures]
+        return "\n".join([*lines, f"  ep = {self.outcomes.ep[0]:.3f}: {self.progress_m:.1f} m along the route"])
+
+
+def explain(scene: Scene, plan: Any, metric: str = "v2", traffic: str = "replay") -> Explanation:
+    """Which rules one plan (8, 3) fails, when, and against what."""
+    plans, judge = checked(plan, "plan"), Judge(scene, metric, traffic)
+    if len(plans) != 1:
+        raise InputError(f"Explain one plan (8, 3) at a time, not {len(plans)}.")
+    rollout = judge.roll_out(plans)
+    tracks, final = judge.all_traffic(rollout), judge.judge(rollout)
+    verdict = judge.apply_rules(rollout, tracks)[0]
+    failures = [failure._replace(forgiven=bool(final[failure.rule][0] == 1)) for failure in _failures(scene, verdict)]
+    return Explanation(
+        scene,
+        metric,
+        plans[0],
+        Outcomes.of(final, metric),
+        sorted(failures, key=lambda failure: failure.time_s),
+        float(verdict["progress_m"]),
+        np.column_stack([rollout[name][0] for name in ("x", "y", "heading")]),
+        [scene.log.string(name) for name in scene.log.boxes["track"][tracks["row"]]],
+        2 * np.column_stack([tracks["half_length_m"], tracks["half_width_m"]]),
+        np.stack([tracks["x"], tracks["y"], np.arctan2(tracks["sin"], tracks["cos"])], axis=-1),
+    )
+
+
+def _failures(scene: Scene, verdict: np.void) -> list[Failure]:
+    found = []
+    for rule in ("nc", "dac", "ddc", "ttc", "comfort", "tlc", "lk"):
+        if verdict[rule] < 1:
+            time_s = min(int(verdict[f"{rule}_step"]), STEPS - 1) / 10
+            reason, details = _reason(scene, verdict, rule)
+            found.append(Failure(rule, float(verdict[rule]), time_s, f"at {time_s:.1f} s {reason}", **details))
+    return found
+
+
+def _reason(scene: Scene, verdict: np.void, rule: str) -> tuple[str, dict[str, Any]]:
+    if rule in ("nc", "ttc"):
+        box = scene.log.boxes[verdict[f"{rule}_box"]]
+        name = scene.log.string(box["track"])
+        other = f"{KINDS[box['kind']].replace('_', ' ')} {name}"
+        within = f"within {verdict['ttc_ahead'] / 10:.1f} s if it kept its speed and heading"
+        hits = rule == "nc" or verdict["ttc_ahead"] == 0
+        return f"the ego hits {other}" if hits else f"the ego would hit {other} {within}", {"track": name}
+    if rule == "dac":
+        corner = CORNER_NAMES[verdict["dac_corner"]]
+        return f"the {corner} corner is off the drivable area", {"corner": corner}
+    if rule == "ddc":
+        limit_m = rules.DDC_FULL_CREDIT_M if verdict["ddc"] else rules.DDC_HALF_CREDIT_M
+        return f"the ego has driven {verdict['ddc_m']:.1f} m off its route in a second (limit {limit_m:g} m)", {}
+    if rule == "tlc":
+        return f"the ego is on connector {scene.map.polygons['id'][verdict['tlc_polygon']]}, whose light is red", {}
+    if rule == "lk":
+        return f"the ego has been more than {rules.LANE_KEEPING_M} m from the centre line for 2 s", {}
+    signal = verdict["comfort_signal"]
+    (low, high), value = comfort.LIMITS[signal], f"{verdict['comfort_value']:.2f} {comfort.UNITS[signal]}"
+    return f"the {comfort.SIGNALS[signal]} is {value} (limits {low} to {high})", {}

@@ -1,0 +1,31 @@
+"""From an `Observation` to the network's inputs: the one path that training, evaluation and driving share."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+from world4scorer.cameras.views import observe
+from world4scorer.errors import InputError
+from world4scorer.scene.observation import CAMERAS, Observation
+from world4scorer.scene.scene import Scene
+from world4scorer.settings import Preset, Settings
+
+
+def observe_for(settings: Settings, scene: Scene, images: bool = True) -> Observation:
+    preset = settings.preset
+    return observe(scene, preset.image_size, settings.recipe.route_point_m, images and preset.encoder != "none")
+
+
+def input_images(observation: Observation, preset: Preset) -> np.ndarray:
+    """uint8 (camera, height, width, 3), resized without regard to aspect and cropped; empty for a blind planner."""
+    if preset.encoder == "none":
+        return np.zeros((len(CAMERAS), 1, 1, 3), np.uint8)
+    images = [np.asarray(image) for image in observation.images]
+    if len(images) != len(CAMERAS) or any(image.dtype != np.uint8 or image.shape[2:] != (3,) for image in images):
+        found = ", ".join(f"{image.dtype} {image.shape}" for image in images) or "none"
+        raise InputError(f"Expected uint8 RGB images (height, width, 3) for {', '.join(CAMERAS)}; got {found}.")
+    for camera, image in enumerate(images):
+        if image.shape[1::-1] != preset.image_size:
+            images[camera] = np.asarray(Image.fromarray(image).resize(preset.image_size, Image.Resampling.BICUBIC))
+    return np.stack([image[preset.crop_top :] for image in images])

@@ -1,0 +1,84 @@
+"""Observations in, plans out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from world4scorer.errors import InputError
+from world4scorer.planner.inputs import input_images
+from world4scorer.planner.run import WEIGHTS, read_run
+from world4scorer.planner.selection import InertialReranker, utility
+from world4scorer.scene.observation import Observation
+from world4scorer.settings import Settings
+
+
+class Network(Protocol):
+    def predict(self, images: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The fields of `Pools`, from batches of `input_images` and `Observation.status`."""
+
+
+class Pools(NamedTuple):
+    candidates: np.ndarray  # float32 (frames, n, 8, 3), in the ego frame
+    logits: np.ndarray  # float32 (frames, n, heads)
+    states: np.ndarray  # float32 (frames, n, width)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    poses: np.ndarray  # (8, 3): x, y and heading in the ego frame, every 0.5 s
+    index: int  # Which candidate that is.
+    candidates: np.ndarray  # (n, 8, 3)
+    scores: dict[str, np.ndarray]  # Each head's predicted outcome (n,), from 0 to 1.
+    utility: np.ndarray  # (n,), before re-ranking
+
+
+class Planner:
+    """`metric` picks the selection weights. As in the paper, "v2" also re-ranks, unless `rerank` says otherwise."""
+
+    def __init__(self, network: Network, settings: Settings, metric: str = "v2", rerank: bool | None = None) -> None:
+        if metric not in ("v1", "v2"):
+            raise InputError(f"Unknown metric {metric!r}; choose 'v1' or 'v2'.")
+        self.network, self.settings, recipe = network, settings, settings.recipe
+        self._weights = recipe.v1_weights if metric == "v1" else recipe.v2_weights
+        self._reranker = InertialReranker(recipe.inertia if (metric == "v2" if rerank is None else rerank) else 0.0)
+
+    @classmethod
+    def load(
+        cls, run: str | PathLike[str], metric: str = "v2", rerank: bool | None = None, device: str | None = None
+    ) -> Planner:
+        """The planner that `w4s train` left in a folder, on the GPU if there is one."""
+        settings, _ = read_run(Path(run))
+        from world4scorer.model.checkpoint import load_network
+
+        return cls(load_network(settings, Path(run) / WEIGHTS, device), settings, metric, rerank)
+
+    def reset(self) -> None:
+        """Forget the previous plan. A new `drive`, or a gap of over 0.55 s, has the same effect."""
+        self._reranker.reset()
+
+    def plan(self, observation: Observation) -> Plan:
+        pools = self.propose([observation])
+        return self.choose(observation, pools.candidates[0], pools.logits[0])
+
+    def propose(self, observations: Sequence[Observation]) -> Pools:
+        images = np.stack([input_images(observation, self.settings.preset) for observation in observations])
+        routed = self.settings.recipe.route_point_m > 0
+        return Pools(*self.network.predict(images, np.stack([seen.status(routed) for seen in observations])))
+
+    def choose(self, observation: Observation, candidates: np.ndarray, logits: np.ndarray) -> Plan:
+        """Pick from one frame's pool. Frames must come in order for re-ranking to apply."""
+        if not (np.isfinite(candidates).all() and np.isfinite(logits).all()):
+            raise InputError(
+                f"The network's output is not finite at {observation.ego.time_us} µs of {observation.drive}."
+            )
+        heads = self.settings.recipe.heads
+        utilities = utility(logits, heads, self._weights)
+        index = self._reranker.choose(observation, candidates, utilities)
+        scores = dict(zip(heads, np.exp(-np.logaddexp(0.0, -logits.T))))
+        return Plan(candidates[index], index, candidates, scores, utilities)

@@ -1,0 +1,25 @@
+"""A run folder: `run.json` (settings, data, curves) and the weights. See docs/formats.md."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from world4scorer.errors import InputError
+from world4scorer.files import read_document, write_document
+from world4scorer.settings import Settings
+
+FORMAT, VERSION = "training run", 1
+INDEX, WEIGHTS, RESUME = "run.json", "planner.safetensors", "resume.safetensors"
+
+
+def read_run(folder: Path) -> tuple[Settings, dict[str, Any]]:
+    content = read_document(folder / INDEX, FORMAT, VERSION)
+    try:
+        return Settings.from_json(content["settings"]), content
+    except (KeyError, TypeError, AttributeError, InputError) as error:
+        raise InputError(f"{folder / INDEX} has unusable settings: {error}") from error
+
+
+def write_run(folder: Path, content: dict[str, Any]) -> None:
+    write_document(folder / INDEX, FORMAT, VERSION, content)

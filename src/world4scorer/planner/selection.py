@@ -1,0 +1,54 @@
+"""Choosing among candidates: the utility of their predicted outcomes, and inertial re-ranking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from world4scorer.pdm.comfort import extended_comfort, follows
+from world4scorer.pdm.rollout import track_plans
+from world4scorer.scene.observation import Observation
+from world4scorer.settings import MULTIPLIERS
+
+ABRUPT_COST = -math.log(0.01)  # What failing extended comfort takes off a candidate's utility.
+
+
+def utility(logits: np.ndarray, heads: Sequence[str], weights: Mapping[str, float]) -> np.ndarray:
+    """Σ w·ln p over the multipliers, plus ln Σ w·p over the other heads, from logits (..., heads)."""
+    log_p = -np.logaddexp(0.0, -logits.astype(np.float64))
+    used = [(head, weight, log_p[..., heads.index(head)]) for head, weight in weights.items() if weight]
+    total = np.zeros(logits.shape[:-1]) + sum(weight * log for head, weight, log in used if head in MULTIPLIERS)
+    terms = [math.log(weight) + log for head, weight, log in used if head not in MULTIPLIERS]
+    return total + np.logaddexp.reduce(terms) if terms else total
+
+
+class InertialReranker:
+    """Prefers candidates whose rollout carries on smoothly from the plan chosen one frame earlier.
+
+    It simulates the ego alone, so it knows nothing that the planner does not.
+    """
+
+    def __init__(self, weight: float) -> None:
+        self.weight = weight
+        self._previous: tuple[str, int, np.ndarray] | None = None
+
+    def reset(self) -> None:
+        self._previous = None
+
+    def choose(self, observation: Observation, candidates: np.ndarray, utilities: np.ndarray) -> int:
+        ego, choice = observation.ego, int(utilities.argmax())
+        if not self.weight:
+            return choice
+        motion, vehicle = np.array(ego[:4], dtype=np.float64), np.array(observation.vehicle, dtype=np.float64)
+        rollouts = track_plans(candidates.astype(np.float64), motion, int(ego.time_us), vehicle)
+        if (
+            self._previous
+            and self._previous[0] == observation.drive
+            and follows(gap_us := ego.time_us - self._previous[1])
+        ):
+            smooth = extended_comfort(self._previous[2], rollouts, gap_us)
+            choice = int((utilities - self.weight * ABRUPT_COST * ~smooth).argmax())
+        self._previous = observation.drive, ego.time_us, rollouts[choice : choice + 1].copy()
+        return choice

@@ -1,0 +1,128 @@
+"""The devkit's result CSVs: one row per scene, then the summary rows."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from world4scorer.errors import InputError
+from world4scorer.files import atomic
+
+_SHARED = {"nc": "no_at_fault_collisions", "dac": "drivable_area_compliance"}
+_WEIGHTED = {"ep": "ego_progress", "ttc": "time_to_collision_within_bound"}
+_DDC = {"ddc": "driving_direction_compliance"}
+# Our names and the devkit's, in its order.
+COLUMNS = {
+    "v1": {**_SHARED, **_WEIGHTED, "comfort": "comfort", **_DDC},
+    "v2": {
+        **_SHARED,
+        **_DDC,
+        "tlc": "traffic_light_compliance",
+        **_WEIGHTED,
+        "lk": "lane_keeping",
+        "comfort": "history_comfort",
+        "ec": "two_frame_extended_comfort",
+    },
+}
+STAGES = ("_stage_one", "_stage_two")
+AVERAGE_ROWS = {"v1": "average", "v2": "average_all_frames"}
+TWO_STAGE_ROWS = ("extended_pdm_score_stage_one", "extended_pdm_score_stage_two", "extended_pdm_score_combined")
+MAX_BYTES = 256 << 20
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ROUNDED_TOKEN = re.compile(r"\d([.,]\d+)?E\+\d+")
+
+
+class ResultFile(NamedTuple):
+    metric: str
+    tokens: list[str]
+    values: dict[str, np.ndarray]  # By our names, and "score". NaN where a cell is empty or the scene is invalid.
+    stages: np.ndarray | None  # In a two-stage file, each scene's stage: 0 or 1.
+    total: float | None  # The last summary row's score.
+
+
+def write_rows(path: Path, columns: Sequence[str], rows: Iterable[tuple[str, Mapping[str, float]]]) -> None:
+    with atomic(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["", "token", "valid", *columns])
+        for number, (token, values) in enumerate(rows):
+            cells = ["" if math.isnan(value := values.get(name, math.nan)) else repr(float(value)) for name in columns]
+            # The apostrophe keeps a spreadsheet from running a token as a formula.
+            writer.writerow([number, "'" * token.startswith(_FORMULA_STARTS) + token, True, *cells])
+
+
+def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
+    """A table with a `token` column, as the devkit or a spreadsheet saved it."""
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for a table.")
+        lines = text.splitlines()
+        start = next(
+            (k for k, line in enumerate(lines[:20]) if all(name in line.lower() for name in ("token", *needed))), 0
+        )
+        table = [
+            [cell.strip() for cell in row]
+            for row in csv.reader(lines[start:], delimiter=max(",;\t", key=lines[start].count))
+        ]
+    except (UnicodeError, csv.Error, EOFError, IndexError, gzip.BadGzipFile) as error:
+        raise InputError(f"{path} is not a UTF-8 CSV table: {error}.") from error
+    header, rows = [name.lower() for name in table[0]], {}
+    if missing := [name for name in ("token", *needed) if header.count(name) != 1]:
+        raise InputError(f"{path} needs exactly one column {missing[0]!r}.")
+    for number, cells in enumerate(table[1:], start + 2):
+        if not any(cells):
+            continue
+        if len(cells) < len(header) - header[::-1].count("") or any(cells[len(header) :]):
+            raise InputError(f"Line {number} of {path} has {len(cells)} cells; the header has {len(header)}.")
+        row = dict(zip(header, cells + [""] * len(header)))
+        token = row["token"] = row["token"].removeprefix("'")
+        if _ROUNDED_TOKEN.fullmatch(token):
+            raise InputError(
+                f"Line {number} of {path} has the token {token}, which a spreadsheet has rounded as a number."
+            )
+        if not token or token in rows:
+            raise InputError(f"Line {number} of {path} has {'the token ' + token + ' again' if token else 'no token'}.")
+        rows[token] = row
+    return list(rows.values())
+
+
+def read_results(path: Path) -> ResultFile:
+    rows = read_rows(path, "score")
+    summaries = [row for row in rows if row["token"] in (*AVERAGE_ROWS.values(), *TWO_STAGE_ROWS)]
+    rows = [row for row in rows if row not in summaries]
+    if not rows:
+        raise InputError(f"{path} has no scenes.")
+    suffixes = STAGES if _SHARED["nc"] + STAGES[0] in rows[0] else ("",)
+    metric = "v2" if COLUMNS["v2"]["lk"] + suffixes[0] in rows[0] else "v1"
+
+    def number(row: dict[str, str], *names: str) -> float:
+        if absent := [name for name in names if name not in row]:
+            raise InputError(f"{path} has no column {absent[0]!r}, so it is not a NAVSIM result file.")
+        text = "".join(row[name] for name in names)
+        if text.lower() in ("", "nan", "na") or (
+            row.get("valid", "").lower() in ("false", "0") and row not in summaries
+        ):
+            return math.nan
+        try:
+            value = float(text.replace(",", "."))  # Scores run from 0 to 1, so a comma can only be decimal.
+        except ValueError:
+            value = -1.0
+        if not 0 <= value <= 1 + 1e-9:
+            raise InputError(f"In {path}, {names[0]} of {row['token']} is {text!r}; expected a number from 0 to 1.")
+        return value
+
+    names = {ours: [theirs + suffix for suffix in suffixes] for ours, theirs in COLUMNS[metric].items()}
+    values = {
+        ours: np.array([number(row, *cells) for row in rows]) for ours, cells in {**names, "score": ["score"]}.items()
+    }
+    stages = np.array([bool(row[names["nc"][-1]]) for row in rows], dtype=int) if len(suffixes) > 1 else None
+    totals = [number(row, "score") for row in summaries if row["token"] not in TWO_STAGE_ROWS[:2]]
+    return ResultFile(metric, [row["token"] for row in rows], values, stages, totals[0] if totals else None)

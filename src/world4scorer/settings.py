@@ -1,0 +1,188 @@
+"""Presets (a planner's size and budget) and recipes (its method). Section numbers are the paper's."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeVar
+
+from world4scorer.errors import InputError
+
+T = TypeVar("T")
+BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
+HEADS = ("nc", "dac", "ddc", "ttc", "ep", "comfort", "tlc", "lk")
+MULTIPLIERS = ("nc", "dac", "ddc", "tlc")
+_CHOICES = {
+    "encoder": ("dinov2", "conv", "none"),
+    "teacher": ("dinov2", "thumbnail"),
+    "labels": ("v1", "v2"),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the paper's."""
+
+    name: str = "paper"
+    heads: tuple[str, ...] = HEADS[:6]
+    labels: str = "v1"  # The metric that labels the candidates.
+    # How much each head counts when choosing a plan for PDMS, and for EPDMS.
+    v1_weights: dict[str, float] = field(default_factory=lambda: {"nc": 1, "dac": 1, "ttc": 5, "ep": 5, "comfort": 2})
+    v2_weights: dict[str, float] = field(
+        default_factory=lambda: {"nc": 10, "dac": 13, "ddc": 6, "ttc": 14, "ep": 15, "comfort": 2.1}
+    )
+    inertia: float = 1.0  # The weight of inertial re-ranking.
+    bank_samples: int = 16
+    bank_weight: float = 0.5
+    future_frames: int = 4  # The future target lies 2 s ahead.
+    future_weight: float = 1.0
+    route_point_m: float = 0.0  # If positive, the planner is told the point of the route this far ahead.
+
+
+@dataclass(frozen=True)
+class Preset:
+    """The defaults are the paper's."""
+
+    name: str = "paper"
+    recipe: str = "paper"
+    # Encoder
+    encoder: str = "dinov2"
+    pretrained: bool = True
+    image_size: tuple[int, int] = (1148, 672)  # Width and height, before cropping.
+    crop_top: int = 0
+    scene_tokens: int = 16  # Per camera.
+    lora_rank: int = 32
+    channels: tuple[int, ...] = (16, 32, 64, 64)  # Of the "conv" encoder; each stage halves the image.
+    # Generator, predictor and heads
+    candidates: int = 64
+    width: int = 256
+    hidden: int = 1024
+    generator_blocks: int = 4
+    predictor_blocks: int = 4
+    dropout: float = 0.1
+    drop_path: float = 0.2
+    residual_poses: bool = False  # Poses as scaled offsets from constant velocity, which small networks learn faster.
+    ego_in_queries: bool = False
+    # Future target
+    teacher: str = "dinov2"
+    teacher_size: int = 518
+    # Training
+    epochs: float = 25.0
+    steps: int = 0  # If positive, it replaces `epochs`.
+    batch: int = 64
+    device_batch: int = 16  # Larger batches are accumulated.
+    learning_rate: float = 2e-4
+    muon_rate: float = 0.0  # If positive, hidden matrices are trained with Muon at this rate.
+    weight_decay: float = 0.01
+    warm_up: float = 0.1
+    grid_mask: float = 0.7
+    mirror: bool = False
+    checks: int = 25  # How often the run is validated and saved.
+    seed: int = 3
+
+    @property
+    def input_shape(self) -> tuple[int, int]:
+        """Height and width of what the encoder sees."""
+        return self.image_size[1] - self.crop_top, self.image_size[0]
+
+
+RECIPES = {"paper": Recipe()}
+_TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
+    name="tiny",
+    encoder="conv",
+    pretrained=False,
+    image_size=(112, 64),
+    crop_top=16,
+    scene_tokens=4,
+    width=64,
+    hidden=128,
+    generator_blocks=1,
+    predictor_blocks=2,
+    dropout=0.0,
+    drop_path=0.0,
+    residual_poses=True,
+    ego_in_queries=True,
+    teacher="thumbnail",
+    steps=3000,
+    batch=32,
+    device_batch=32,
+    learning_rate=2e-3,
+    muon_rate=4e-3,
+    warm_up=0.05,
+    grid_mask=0.0,
+    mirror=True,
+    checks=10,
+)
+PRESETS = {"paper": Preset(), "tiny": _TINY}
+
+
+@dataclass(frozen=True)
+class Settings:
+    preset: Preset
+    recipe: Recipe
+
+    def __post_init__(self) -> None:
+        preset, recipe = self.preset, self.recipe
+        values = {**asdict(preset), **asdict(recipe)}
+        for name, choices in _CHOICES.items():
+            _named(dict.fromkeys(choices), values[name], name)
+        for name, value in values.items():
+            if isinstance(value, (int, float)) and not 0 <= value < 1e9:
+                raise InputError(f"The setting {name} is {value}; it must be zero or more.")
+        for name in ("batch", "device_batch", "candidates", "width", "hidden", "scene_tokens", "checks"):
+            if values[name] < 1:
+                raise InputError(f"The setting {name} must be at least 1.")
+        for head in recipe.heads:
+            _named(dict.fromkeys(HEADS if recipe.labels == "v2" else HEADS[:6]), head, f"{recipe.labels} head")
+        for weights in (recipe.v1_weights, recipe.v2_weights):
+            for head in weights:
+                _named(dict.fromkeys(recipe.heads), head, "head to weight")
+        if preset.batch % min(preset.device_batch, preset.batch):
+            raise InputError(f"batch ({preset.batch}) must be a multiple of device_batch ({preset.device_batch}).")
+        patch = 14 if preset.encoder == "dinov2" else 1
+        if len(preset.image_size) != 2 or any(side < 1 or side % patch for side in preset.input_shape):
+            raise InputError(f"image_size less crop_top must be a width and a height, in multiples of {patch}.")
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Settings:
+        return cls(_changed(Preset(), content["preset"]), _changed(Recipe(), content["recipe"]))
+
+
+def make_settings(preset: str, recipe: str | None = None, changes: Sequence[str] = (), **values: Any) -> Settings:
+    """Named settings, changed by keywords and by texts such as `width=128` or `image_size=[224,128]`."""
+    size = _named(PRESETS, preset, "preset")
+    method = _named(RECIPES, recipe or size.recipe, "recipe")
+    for change in changes:
+        name, _, text = change.partition("=")
+        try:
+            values[name.strip()] = json.loads(text.replace("True", "true").replace("False", "false"))
+        except ValueError:
+            values[name.strip()] = text
+    for name in values:
+        _named({**asdict(size), **asdict(method)}, name, "setting")
+    for_method = {name: values.pop(name) for name in list(values) if name not in asdict(size)}
+    return Settings(_changed(size, {**values, "recipe": method.name}), _changed(method, for_method))
+
+
+def _named(options: Mapping[str, T], name: str, what: str) -> T:
+    if name not in options:
+        close = difflib.get_close_matches(str(name), list(options), 1)
+        hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(options)}."
+        raise InputError(f"There is no {what} {name!r}. {hint}")
+    return options[name]
+
+
+def _changed(settings: Any, values: Mapping[str, Any]) -> Any:
+    changes = {}
+    for name, value in values.items():
+        default = _named(asdict(settings), name, "setting")
+        value = tuple(value) if isinstance(value, list) else value
+        changes[name] = float(value) if isinstance(default, float) and type(value) is int else value
+        if type(changes[name]) is not type(default):
+            raise InputError(f"The setting {name} is {value!r}; expected something like {json.dumps(default)}.")
+    return replace(settings, **changes)

@@ -1,0 +1,1 @@
+"""Training on Lightning, with every candidate labelled online by the exact scorer."""

@@ -1,0 +1,102 @@
+"""Validate, record and save a run as it goes, and pick it up again."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback
+from tqdm import tqdm
+
+from world4scorer.model.checkpoint import load_tensors, load_weights, save_tensors
+from world4scorer.planner.run import RESUME, WEIGHTS, write_run
+from world4scorer.progress import note
+from world4scorer.training.module import Training
+
+SAVE_EVERY_S = 600.0
+_CURVE_POINTS = 100
+_LOSSES = ("imitation", "score", "bank", "future")
+
+
+def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
+    """Return the network, the optimiser and the curves to the last saved step."""
+    if (folder / RESUME).exists():
+        tensors = load_tensors(folder / RESUME)
+        training.first_step = int(tensors.pop("step"))
+        weights = {
+            name.removeprefix("network."): value for name, value in tensors.items() if name.startswith("network.")
+        }
+        load_weights(training.network, weights, folder / RESUME)
+        state: dict[int, dict[str, torch.Tensor]] = {}
+        for name, value in tensors.items():
+            if name.startswith("optimiser."):
+                _, index, key = name.split(".")
+                state.setdefault(int(index), {})[key] = value
+        training.optimiser.load_state_dict({**training.optimiser.state_dict(), "state": state})
+        note(f"Resuming {folder} at step {training.first_step:,}.")
+    for curve in ("losses", "validation"):
+        record[curve] = [point for point in record[curve] if point["step"] <= training.first_step]
+
+
+class Keeper(Callback):
+    """The planner's weights are those of the best validation so far or, with no validation logs, the latest."""
+
+    def __init__(self, training: Training, folder: Path, record: dict[str, Any]) -> None:
+        self._training, self._folder, self._record = training, folder, record
+        steps = training.steps
+        self._checks = set(np.linspace(0, steps, min(training.preset.checks, steps) + 1).round().astype(int).tolist())
+        self._bar = tqdm(
+            desc=f"Training {folder.name}", total=steps, initial=training.first_step, mininterval=2.0, smoothing=0.02
+        )
+        self._saved_at = self._ended_at = time.perf_counter()
+        self._seconds = {"step": 0.0, "data": 0.0}
+
+    def on_train_start(self, *_: Any) -> None:
+        self._ended_at = time.perf_counter()
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self._seconds["data"] += time.perf_counter() - self._ended_at
+
+    def on_train_batch_end(self, _trainer: Any, _module: Any, _outputs: Any, _batch: Any, index: int) -> None:
+        training = self._training
+        self._seconds["step"] += time.perf_counter() - self._ended_at
+        if (index + 1) % training.accumulation == 0:
+            step = training.first_step + (index + 1) // training.accumulation
+            self._bar.update()
+            if step % max(training.steps // _CURVE_POINTS, 1) == 0:
+                count = training.sums.pop("batches")
+                means = {name: training.sums.pop(name) / count for name in _LOSSES if name in training.sums}
+                self._record["losses"].append({"step": step, **means})
+            if step in self._checks:
+                self._check(step)
+            if step in self._checks or time.perf_counter() - self._saved_at > SAVE_EVERY_S:
+                self._save(step)
+        self._ended_at = time.perf_counter()
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        self._bar.close()
+
+    def _check(self, step: int) -> None:
+        training, record, seconds = self._training, self._record, self._seconds
+        pdms = training.validation_pdms()
+        waits = {"labels": training.sums["labels_s"] / seconds["step"], "data": seconds["data"] / seconds["step"]}
+        if pdms is None or all(pdms >= point["pdms"] for point in record["validation"]):
+            save_tensors(self._folder / WEIGHTS, training.network.state_dict())
+            record["chosen_step"] = step
+        if pdms is not None:
+            record["validation"].append({"step": step, "pdms": pdms})
+        record["waiting"] = waits
+        score = "" if pdms is None else f"validation PDMS {pdms:.1f}; "
+        note(f"Step {step:,}: {score}{waits['labels']:.0%} of the time went on labels and {waits['data']:.0%} on data.")
+
+    def _save(self, step: int) -> None:
+        training = self._training
+        tensors = {f"network.{name}": value for name, value in training.network.state_dict().items()}
+        for index, state in training.optimiser.state_dict()["state"].items():
+            tensors.update({f"optimiser.{index}.{key}": value for key, value in state.items()})
+        write_run(self._folder, self._record)
+        save_tensors(self._folder / RESUME, {**tensors, "step": torch.tensor(step)})
+        self._saved_at = time.perf_counter()

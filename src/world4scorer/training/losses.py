@@ -1,0 +1,57 @@
+"""The paper's four losses, and its one augmentation. Logits and labels are (batch, n, heads)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+BANK_HEAD_WEIGHT, BANK_PROGRESS_WEIGHT = 0.2, 0.1
+
+
+def imitation_loss(candidates: Tensor, targets: Tensor) -> Tensor:
+    """Each of the targets (batch, 2, 8, 3) pulls its nearest candidate (batch, n, 8, 3), in L1."""
+    distances = (candidates[:, None] - targets[:, :, None]).abs().sum(dim=-1).mean(dim=-1)
+    return distances.min(dim=-1).values.sum(dim=-1).mean()
+
+
+def _cross_entropies(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
+    """One per head. Progress is a soft label; elsewhere half credit counts as failure."""
+    soft = torch.tensor([head == "ep" for head in heads], device=labels.device)
+    targets = torch.where(soft, labels, labels.floor())
+    return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(dim=(0, 1))
+
+
+def score_loss(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
+    return _cross_entropies(logits, labels, heads).sum()
+
+
+def bank_loss(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
+    """As `score_loss`, but lighter, and with an L1 loss on progress."""
+    soft = torch.tensor([head == "ep" for head in heads], device=labels.device)
+    errors = (logits.sigmoid() - labels).abs().mean(dim=(0, 1))
+    return torch.where(
+        soft, BANK_PROGRESS_WEIGHT * errors, BANK_HEAD_WEIGHT * _cross_entropies(logits, labels, heads)
+    ).sum()
+
+
+def future_loss(predicted: Tensor, target: Tensor, present: Tensor) -> Tensor:
+    """The mean of 1 - cosine over the scenes that have a target."""
+    distances = 1 - functional.cosine_similarity(predicted, target.float(), dim=-1)
+    return (distances * present).sum() / present.sum().clamp(min=1)
+
+
+def grid_mask(images: Tensor, probability: float) -> Tensor:
+    """GridMask: keep the pixels under a random lattice of stripes, the same for the whole batch, and zero the rest."""
+    if not probability or images.shape[-2] < 3 or torch.rand(()) >= probability:
+        return images
+    period = int(torch.randint(2, images.shape[-2], ()))
+    stripe = min(max(int(period / 2 + 0.5), 1), period - 1)
+    kept = []
+    for size in images.shape[-2:]:  # The stripes are laid on a canvas 1.5 times as large, and its middle is used.
+        canvas = int(1.5 * size)
+        places = torch.arange(size, device=images.device) + (canvas - size) // 2 - int(torch.randint(period, ()))
+        kept.append((places >= 0) & (places % period < stripe) & (places < canvas // period * period))
+    return images * (kept[0][:, None] | kept[1])

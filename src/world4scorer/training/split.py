@@ -1,0 +1,39 @@
+"""Which scenes train and which validate. Whole logs go one way or the other, since their frames are near copies."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+
+from world4scorer.errors import InputError
+from world4scorer.progress import note
+from world4scorer.scene.store import SceneStore
+
+VALIDATION_SHARE = 0.1
+
+
+def divide(store: SceneStore, metric: str, validation: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    """Training and validation tokens.
+
+    `validation` names logs, or is ["none"]. By default it is the split's own list, or else a tenth of the logs.
+    """
+    tokens = [token for token, scene in store.items() if metric in scene.metrics and scene.record["human"] >= 8]
+    if not tokens:
+        raise InputError(f"{store.path} has no scene with {metric} annotations and a recorded human drive to train on.")
+    if len(tokens) < len(store):
+        note(f"{len(store) - len(tokens)} scenes have no {metric} annotations or no recorded drive, and are not used.")
+    if (rest := [token for token in tokens if store.entry(token).split != "test"]) and len(rest) < len(tokens):
+        note(f"{len(tokens) - len(rest)} scenes of the data split `test` are kept out of training.")
+        tokens = rest
+    logs = sorted({store.entry(token).name for token in tokens}, key=lambda name: zlib.crc32(name.encode()))
+    if list(validation) == ["none"]:
+        held_out = set[str]()
+    elif unknown := set(validation) - set(logs):
+        raise InputError(f"{store.path} has no training log {min(unknown)} to validate on.")
+    else:
+        listed = set(store.info.get("validation_logs", ())).intersection(logs)
+        held_out = set(validation) or listed or set(logs[: max(round(VALIDATION_SHARE * len(logs)), 1)])
+    if len(held_out) == len(logs):
+        raise InputError(f"No log of {store.path} is left for training. Pass `--validation none` to train on them all.")
+    training = [token for token in tokens if store.entry(token).name not in held_out]
+    return training, [token for token in tokens if store.entry(token).name in held_out]
