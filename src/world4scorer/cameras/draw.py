@@ -9,7 +9,6 @@ import math
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from world4scorer.cameras.rig import pixel_rays
 from world4scorer.kernels import helper, inline, kernel
@@ -56,8 +55,8 @@ def draw_views(
     rays, columns, rows = pixel_rays(rig, size[0] * scale, size[1] * scale)
     solids = np.concatenate([_box_solids(boxes), _lamp_solids(road_map, lights, pose[2])])
     solids[:, :3] = ego_from_world(solids[:, :3], pose)
-    pictures = _draw_cameras(road_map, np.array(rig), rays, columns, rows, np.array(pose, dtype=np.float64), solids)
-    return [np.asarray(Image.fromarray(picture).reduce(scale)) if scale > 1 else picture for picture in pictures]
+    eye = np.array(pose, dtype=np.float64)
+    return list(_draw_cameras(road_map, np.array(rig), rays, columns, rows, eye, solids, scale))
 
 
 def _box_solids(boxes: np.ndarray) -> np.ndarray:
@@ -180,12 +179,29 @@ def _draw_solid(camera: Any, rays: Any, columns: Any, rows: Any, solid: Any, dep
                 _put(picture, row, column, (solid[7], solid[8], solid[9]), shade, depth_m)
 
 
+@helper
+def _halve(large: Any, picture: Any) -> None:
+    for row in range(picture.shape[0]):
+        upper, lower = large[2 * row], large[2 * row + 1]
+        for column in range(picture.shape[1]):
+            for channel in range(3):
+                left = upper[2 * column, channel] + lower[2 * column, channel]
+                picture[row, column, channel] = (
+                    left + upper[2 * column + 1, channel] + lower[2 * column + 1, channel] + 2
+                ) // 4
+
+
 @kernel
-def _draw_cameras(road_map: Map, rig: Any, rays: Any, columns: Any, rows: Any, pose: Any, solids: Any) -> np.ndarray:
-    pictures = np.empty(rays.shape, np.uint8)
+def _draw_cameras(
+    road_map: Map, rig: Any, rays: Any, columns: Any, rows: Any, pose: Any, solids: Any, scale: int
+) -> Any:
+    pictures = np.empty((len(rig), rays.shape[1] // scale, rays.shape[2] // scale, 3), np.uint8)
     for view in range(len(rig)):
         depths = np.full(rays.shape[1:3], math.inf)
+        canvas = pictures[view] if scale == 1 else np.empty(rays.shape[1:], np.uint8)
         for index in range(len(solids)):
-            _draw_solid(rig[view], rays[view], columns[view], rows[view], solids[index], depths, pictures[view])
-        _draw_ground(road_map, rig[view].translation_m, rays[view], pose, depths, pictures[view])
+            _draw_solid(rig[view], rays[view], columns[view], rows[view], solids[index], depths, canvas)
+        _draw_ground(road_map, rig[view].translation_m, rays[view], pose, depths, canvas)
+        if scale == 2:
+            _halve(canvas, pictures[view])
     return pictures

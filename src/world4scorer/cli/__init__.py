@@ -10,6 +10,7 @@ from world4scorer.cli.evaluate import evaluate
 from world4scorer.cli.prepare import prepare
 from world4scorer.cli.score import explain, score
 from world4scorer.cli.submit import check, submit
+from world4scorer.cli.town import town
 from world4scorer.cli.train import train
 from world4scorer.errors import InputError
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (prepare, train, evaluate, score, explain, compare, submit, check):
+for command in (prepare, train, evaluate, score, explain, compare, submit, check, town):
     app.command()(command)
 
 

@@ -25,11 +25,13 @@ class Attention(nn.Module):
             parts = functional.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, dim=-1)
         else:
             sizes = [x.shape[-1], 2 * x.shape[-1]]
-            weights, biases = self.in_proj_weight.split(sizes), self.in_proj_bias.split(sizes)
-            keys, values = functional.linear(context, weights[1], biases[1]).chunk(2, dim=-1)
-            parts = (functional.linear(x, weights[0], biases[0]), keys, values)
+            matrices, biases = self.in_proj_weight.split(sizes), self.in_proj_bias.split(sizes)
+            keys, values = functional.linear(context, matrices[1], biases[1]).chunk(2, dim=-1)
+            parts = (functional.linear(x, matrices[0], biases[0]), keys, values)
         queries, keys, values = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask)
+        # At these lengths (under 100) plain products beat the fused kernel, several times over on a CPU.
+        weights = queries * queries.shape[-1] ** -0.5 @ keys.mT
+        mixed = (weights if mask is None else weights + mask.to(weights.dtype)).softmax(dim=-1) @ values
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
 

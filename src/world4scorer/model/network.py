@@ -121,7 +121,7 @@ class World4Scorer(nn.Module):
         mask = None
         if len(sets) > 1:
             owner = torch.cat([torch.full((poses.shape[1],), k, device=scene.device) for k, poses in enumerate(sets)])
-            mask = owner[:, None] == owner
+            mask = torch.where(owner[:, None] == owner, 0.0, -torch.inf)
         ego = self.ego_token(status) if self.preset.ego_in_queries else None
         return self.predictor(self.code.encode(torch.cat(sets, dim=1).detach(), status), scene, ego, mask)
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from world4scorer.errors import InputError
-from world4scorer.files import read_json
+from world4scorer.files import read_document
 from world4scorer.readers.metric_cache import CACHE_FILES
 from world4scorer.readers.nuplan_map import MAP_INDEX
-from world4scorer.readers.splits import SPLIT_FOLDER, Split, find_split, read_split
+from world4scorer.readers.splits import SPLIT_FOLDER, Split, find_split, read_split, validation_logs
 
 MARKER = "world4scorer.json"  # Left by data sets that only borrow the NAVSIM layout.
+MARKER_FORMAT, MARKER_VERSION = "generated data set", 1
 LOG, SYNTHETIC, CACHE = "log", "synthetic", "cache"
 
 
@@ -59,7 +60,7 @@ def find_source(root: Path, options: Options) -> Source:
         kind, units, home = "metric cache", [Unit(CACHE, folder, None, "") for folder in cached], root
     else:
         home, units = _log_units(root, split, options)
-        kind = str(read_json(home / MARKER)["source"]) if (home / MARKER).is_file() else "NAVSIM logs"
+        kind = _origin(home)
     by_name = {unit.path.name.removesuffix(".pkl"): unit for unit in reversed(units)}  # `mini` repeats other logs.
     units = [unit for name, unit in sorted(by_name.items()) if split.logs is None or name in split.logs]
     missing = sorted((split.logs or set()) - by_name.keys())
@@ -73,8 +74,17 @@ def find_source(root: Path, options: Options) -> Source:
     return Source(kind, units, split, _maps(home, options, required=not cached), missing)
 
 
+def _origin(home: Path) -> str:
+    if not (home / MARKER).exists():
+        return "NAVSIM logs"
+    marker = read_document(home / MARKER, MARKER_FORMAT, MARKER_VERSION)
+    if not marker.get("finished"):
+        raise InputError(f"{home} is unfinished. Run the same `w4s town` command again to resume it.")
+    return str(marker["source"])
+
+
 def _split(root: Path, options: Options) -> Split:
-    split = Split()
+    split = Split(validation_logs=validation_logs([root / "config/train_test_split"]))
     if options.split:
         folders = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
         split = read_split(

@@ -78,7 +78,7 @@ def _array(values: list[Any], dtype: str = "float64") -> np.ndarray:
 
 _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
-    ("numpy", "ndarray"): None,
+    ("numpy", "ndarray"): lambda shape, code, data: _from_buffer(data, _Dtype(code.lstrip("<|")), shape, "C"),
     ("numpy", "array"): _array,
     ("numpy.core.multiarray", "_reconstruct"): lambda *_: _Array((0,)),
     ("numpy.core.multiarray", "scalar"): _scalar,

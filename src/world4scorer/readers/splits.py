@@ -70,7 +70,6 @@ def read_split(path: Path) -> Split:
         interval = int(rules.get("frame_interval", future + HISTORY_FRAMES + 1))
         if future < 0 or interval < 1:
             raise ValueError("num_future_frames or frame_interval is out of range")
-        lists = (folder / LOG_LISTS for folder in (path.parent, path.absolute().parent.parent.parent / "training"))
         groups = top.get("reactive_all_mapping", ())
         return Split(
             name=path.stem,
@@ -85,8 +84,14 @@ def read_split(path: Path) -> Split:
             synthetic_tokens=_names(rules, "synthetic_scene_tokens"),
             stage_two_tokens=_names(rules, "reactive_synthetic_initial_tokens"),
             groups=tuple((now, before, tuple((a, b) for a, b in pairs)) for now, before, pairs in groups),
-            validation_logs=next((tuple(_read_yaml(file)["val_logs"]) for file in lists if file.is_file()), ()),
+            validation_logs=validation_logs([path.parent, path.absolute().parent.parent.parent / "training"]),
         )
+
+
+def validation_logs(folders: Iterable[Path]) -> tuple[str, ...]:
+    """From the devkit's lists of logs, in the first of the folders that has them."""
+    files = (folder / LOG_LISTS for folder in folders)
+    return next((tuple(_read_yaml(file).get("val_logs", ())) for file in files if file.is_file()), ())
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated, Optional
+
+from typer import Argument, Option
+
+
+def town(
+    out: Annotated[Path, Argument(help="A new folder for the data set.")],
+    scenes: Annotated[int, Option(help="In all. A tenth each, up to 2,000, go to validation and to test.")] = 10_000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    image_size: Annotated[tuple[int, int], Option(min=16, max=1920, help="Width and height.")] = (112, 64),
+    left_hand: Annotated[bool, Option("--left-hand", help="Drive on the left.")] = False,
+    workers: Annotated[Optional[int], Option(min=1, help="Default: all cores.")] = None,
+) -> None:
+    """Generate a data set in the NAVSIM layout, with the splits town_train, town_validation and town_test.
+
+    Example: w4s town out/town --scenes 10000 --seed 0
+    """
+    from world4scorer.town.dataset import TownPlan, make_towns
+
+    made = make_towns(out, TownPlan.of(scenes, seed=seed, image_size=image_size, left_hand=left_hand), workers)
+    print(f"{out}: {made['scenes']:,} generated scenes in {made['towns']} towns")
