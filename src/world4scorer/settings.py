@@ -54,7 +54,8 @@ class Preset:
     crop_top: int = 0
     scene_tokens: int = 16  # Per camera.
     lora_rank: int = 32
-    channels: tuple[int, ...] = (16, 32, 64, 64)  # Of the "conv" encoder; each stage halves the image.
+    patch: int = 4  # Of the "conv" encoder, as are
+    channels: tuple[int, ...] = (32, 48, 64)  # its stages' widths. A stage that widens also halves the image.
     # Generator, predictor and heads
     candidates: int = 64
     width: int = 256
@@ -157,6 +158,7 @@ def make_settings(preset: str, recipe: str | None = None, changes: Sequence[str]
     """Named settings, changed by keywords and by texts such as `width=128` or `image_size=[224,128]`."""
     size = _named(PRESETS, preset, "preset")
     method = _named(RECIPES, recipe or size.recipe, "recipe")
+    values = {name: value for name, value in values.items() if value is not None}
     for change in changes:
         name, _, text = change.partition("=")
         try:

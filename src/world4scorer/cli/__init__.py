@@ -1,13 +1,16 @@
 """`w4s`: one thin module per command, each importing its heavy parts only when it runs."""
 
+import os
 import sys
 import warnings
 
 import typer
 
 from world4scorer.cli.compare import compare
+from world4scorer.cli.demo import demo
 from world4scorer.cli.evaluate import evaluate
 from world4scorer.cli.prepare import prepare
+from world4scorer.cli.report import report
 from world4scorer.cli.score import explain, score
 from world4scorer.cli.submit import check, submit
 from world4scorer.cli.town import town
@@ -21,11 +24,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (prepare, train, evaluate, score, explain, compare, submit, check, town):
+for command in (demo, prepare, train, evaluate, report, score, explain, compare, submit, check, town):
     app.command()(command)
 
 
 def main() -> None:
+    # By default torch's idle threads spin for so long that a small network crawls as soon as a core is shared.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()

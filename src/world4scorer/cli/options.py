@@ -26,3 +26,6 @@ TrafficOption = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace other work in the output folder.")]
 Partial = Annotated[bool, Option("--partial", help="Go on without what is missing, and count it beside the result.")]
 TEAM_HELP = "A JSON file with team_name, authors, email, institution and 'country / region'."
+Recipe = Annotated[Optional[str], Option(help="The method. Default: the preset's.")]
+Steps = Annotated[Optional[int], Option(min=1, help="Default: the preset's budget.")]
+Changes = Annotated[Optional[list[str]], Option("--set", help="Any setting, as name=value; repeatable.")]

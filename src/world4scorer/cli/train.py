@@ -3,17 +3,17 @@ from typing import Annotated, Optional
 
 from typer import Argument, Option
 
-from world4scorer.cli.options import Overwrite, Partial, Scenes
+from world4scorer.cli.options import Changes, Overwrite, Partial, Recipe, Scenes, Steps
 
 
 def train(
     scenes: Scenes,
     run: Annotated[Path, Argument(help="The folder to write. An unfinished run in it is resumed.")],
-    preset: Annotated[str, Option(help="The planner's size: paper or tiny.")] = "paper",
-    recipe: Annotated[Optional[str], Option(help="The method. Default: the preset's.")] = None,
-    steps: Annotated[Optional[int], Option(min=1, help="Default: the preset's budget.")] = None,
+    preset: Annotated[str, Option(help="The planner's size: paper, town or tiny.")] = "paper",
+    recipe: Recipe = None,
+    steps: Steps = None,
     seed: Annotated[Optional[int], Option(min=0)] = None,
-    changes: Annotated[Optional[list[str]], Option("--set", help="Any setting, as name=value; repeatable.")] = None,
+    changes: Changes = None,
     validation: Annotated[
         Optional[list[str]],
         Option(help="A log to hold out (repeatable), or none. Default: the split's list, or a tenth."),
@@ -28,8 +28,7 @@ def train(
     from world4scorer.scene.store import open_scenes
     from world4scorer.settings import make_settings
 
-    given = {name: value for name, value in (("steps", steps), ("seed", seed)) if value is not None}
-    settings, store = make_settings(preset, recipe, changes or (), **given), open_scenes(scenes)
+    settings, store = make_settings(preset, recipe, changes or (), steps=steps, seed=seed), open_scenes(scenes)
     from world4scorer.training import run as training
 
     record = training.train(store, run, settings, validation or (), partial, overwrite)

@@ -122,14 +122,15 @@ def _run_plans(
     pools = make_pools(planner, run, store, tokens, metrics, folder / "pools")
     chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
     with atomic(folder / CHOICES) as temporary:
-        np.savez(temporary, tokens=np.array(tokens), heads=np.array(planner.settings.recipe.heads), **chosen)  # type: ignore[arg-type]
+        np.savez(temporary, tokens=np.array(tokens), **chosen)  # type: ignore[arg-type]
     trained_on = set(record["data"]["training_logs"])
     seen = sum(store.entry(token).name in trained_on for token in tokens)
     if seen:
         note(f"{run} was trained on the logs of {seen} of these {len(tokens)} scenes, so its scores measure fit.")
     if not record["finished"]:
         note(f"{run} has not finished training; these are its weights of step {record.get('chosen_step')}.")
-    entry: dict[str, Any] = {"preset": planner.settings.preset.name, "scenes_seen_in_training": seen}
+    entry: dict[str, Any] = {"scenes_seen_in_training": seen, "settings": record["settings"]}
+    entry["training"] = {curve: record[curve] for curve in ("losses", "validation")}
     for metric in metrics:  # With log replay and without extended comfort, which depends on the previous choice.
         truth = 100 * pools[f"true_{metric}"][..., 0].astype(np.float64)
         entry[f"best_in_pool_{metric}"], entry[f"random_in_pool_{metric}"] = truth.max(axis=1).mean(), truth.mean()

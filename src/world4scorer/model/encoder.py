@@ -75,11 +75,18 @@ class ConvEncoder(nn.Module):
 
     def __init__(self, preset: Preset) -> None:
         super().__init__()
-        layers: list[nn.Module] = []
-        (height, columns), before = preset.input_shape, 3
-        for channels in preset.channels:
-            layers += [nn.Conv2d(before, channels, 3, 2, 1, bias=False), nn.BatchNorm2d(channels), nn.ReLU(True)]
-            height, columns, before = (height + 1) // 2, (columns + 1) // 2, channels
+        # The first stage only cuts the image into patches, which spares the largest and slowest feature maps.
+        (height, columns), before, patch = preset.input_shape, preset.channels[0], preset.patch
+        layers: list[nn.Module] = [
+            nn.Conv2d(3, before, patch, patch, bias=False),
+            nn.BatchNorm2d(before),
+            nn.ReLU(True),
+        ]
+        height, columns = height // patch, columns // patch
+        for channels in preset.channels[1:]:
+            stride = 2 if channels > before else 1
+            layers += [nn.Conv2d(before, channels, 3, stride, 1, bias=False), nn.BatchNorm2d(channels), nn.ReLU(True)]
+            height, columns, before = -(-height // stride), -(-columns // stride), channels
         self.stem, width = nn.Sequential(*layers), preset.width
         self.neck = nn.Linear(before, width)
         self.position = nn.Parameter(torch.randn(len(CAMERAS), height * columns, width) * 0.5)

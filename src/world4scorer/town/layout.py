@@ -32,7 +32,9 @@ _TABLES = {
     "traffic_lights": "",
     "stop_polygons": "stop_polygon_type_fid INTEGER",
     "lanes_polygons": "lane_fid INTEGER, lane_group_fid INTEGER, speed_limit_mps REAL",
-    "lane_connectors": "exit_lane_fid INTEGER, entry_lane_fid INTEGER, lane_group_connector_fid INTEGER, speed_limit_mps REAL",
+    "lane_connectors": (
+        "exit_lane_fid INTEGER, entry_lane_fid INTEGER, lane_group_connector_fid INTEGER, speed_limit_mps REAL"
+    ),
     "gen_lane_connectors_scaled_width_polygons": "lane_connector_fid INTEGER",
     "lane_group_connectors": "from_lane_group_fid INTEGER, to_lane_group_fid INTEGER",
     "baseline_paths": "lane_fid INTEGER, lane_connector_fid INTEGER",

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Trainer
+from llvmlite.binding import get_host_cpu_features
 from torch.utils.data import DataLoader
 
 from world4scorer.cameras.views import with_images
@@ -101,7 +102,9 @@ def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, An
 
 
 def _precision(device: str) -> Literal["16-mixed", "bf16-mixed", "32-true"]:
-    return "16-mixed" if device == "cuda" else "32-true"
+    if device == "cuda":
+        return "16-mixed"
+    return "bf16-mixed" if get_host_cpu_features().get("avx512bf16") else "32-true"  # Emulated bf16 is slower.
 
 
 def _fit(batches: Batches, folder: Path, record: dict[str, Any], threads: int | None) -> None:

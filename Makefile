@@ -1,0 +1,36 @@
+PYTHON ?= python3
+OLD_PYTHON ?= python3.9
+BIN := .venv/bin
+# What the scorer needs, without torch and SUMO, beside the NumPy of a NAVSIM environment.
+OLD_PACKAGES := numpy==1.23.4 numba scipy shapely pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
+SCORER_TESTS := tests/parity tests/scene tests/pdm tests/readers tests/prepare tests/evaluation/test_results.py
+
+.PHONY: demo test test-old
+
+demo: .venv/installed
+	$(BIN)/w4s demo --out out/demo
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+test-old: .venv-old/installed
+	.venv-old/bin/python -m pytest $(SCORER_TESTS)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-old/installed: pyproject.toml Makefile
+	$(OLD_PYTHON) -m venv .venv-old
+	.venv-old/bin/python -m pip install --quiet --prefer-binary $(OLD_PACKAGES)
+	.venv-old/bin/python -m pip install --quiet --no-deps --editable .
+	touch $@

@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated, Optional
+
+from typer import Argument, Option
+
+from world4scorer.errors import InputError
+
+
+def report(
+    evaluation: Annotated[Path, Argument(help="A folder written by `w4s evaluate`.")],
+    out: Annotated[Optional[Path], Option(help="Default: report.html in that folder.")] = None,
+    token: Annotated[Optional[list[str]], Option(help="Show this scene instead of the worst; repeatable.")] = None,
+    scenes: Annotated[Optional[Path], Option(help="The scene store, if it has moved since.")] = None,
+) -> None:
+    """Write one self-contained HTML page: scores, curves and a scene browser.
+
+    Example: w4s report out/navtest
+    """
+    from world4scorer.report.page import write_report
+
+    out = out or evaluation / "report.html"
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out is {out}; it must name an .html file.")
+    write_report(evaluation, out, token or (), scenes)
+    print(out)

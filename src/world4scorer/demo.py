@@ -1,0 +1,68 @@
+"""`w4s demo`: the commands in a row, on the built-in town. Each of them resumes, so the demo does too."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from world4scorer.evaluation.evaluate import INDEX, evaluate
+from world4scorer.files import atomic, exclusive
+from world4scorer.prepare.run import prepare
+from world4scorer.prepare.sources import Options
+from world4scorer.progress import note
+from world4scorer.report.page import write_report
+from world4scorer.settings import Settings
+from world4scorer.town.dataset import TownPlan, make_towns
+from world4scorer.training.run import train
+
+# Each stage, and its usual share of the time.
+_STAGES = (
+    ("Building the towns", 0.12),
+    ("Preparing the scenes", 0.06),
+    ("Training World4Scorer", 0.50),
+    ("Training the blind baseline", 0.28),
+    ("Evaluating on the test towns", 0.03),
+    ("Writing the report", 0.01),
+)
+
+
+class _Clock:
+    """Announces stages, with the time left at the pace of those done. One that was only resumed sets no pace."""
+
+    def __init__(self) -> None:
+        self._stage, self._since, self._seconds, self._share = 0, time.monotonic(), 0.0, 0.0
+
+    def next_stage(self) -> None:
+        if self._stage and (seconds := time.monotonic() - self._since) > 5:
+            self._seconds, self._share = self._seconds + seconds, self._share + _STAGES[self._stage - 1][1]
+        rest = sum(share for _, share in _STAGES[self._stage :])
+        left = (
+            f" (about {max(round(self._seconds / self._share * rest / 60), 1)} min left in all)" if self._share else ""
+        )
+        note(f"[{self._stage + 1}/{len(_STAGES)}] {_STAGES[self._stage][0]}{left}")
+        self._stage, self._since = self._stage + 1, time.monotonic()
+
+
+def run_demo(out: Path, settings: Settings, scenes: int) -> dict[str, Any]:
+    """The preset's seed also seeds the towns. Returns `results.json`."""
+    preset, clock = settings.preset, _Clock()
+    with exclusive(out):
+        clock.next_stage()
+        make_towns(out / "town", TownPlan.of(scenes, seed=preset.seed, image_size=preset.image_size))
+        clock.next_stage()
+        training = prepare(out / "town", out / "training-scenes", Options("town_train"))
+        test = prepare(out / "town", out / "scenes", Options("town_test"))
+        clock.next_stage()
+        train(training, out / "run", settings)
+        clock.next_stage()
+        train(training, out / "blind", replace(settings, preset=replace(preset, encoder="none")))
+        clock.next_stage()
+        results = evaluate([out / "run", out / "blind"], test, out / "evaluation")
+        with atomic(out / INDEX) as temporary:
+            shutil.copyfile(out / "evaluation" / INDEX, temporary)
+        clock.next_stage()
+        write_report(out / "evaluation", out / "report.html")
+    return results

@@ -1,0 +1,90 @@
+"""`w4s report`: gather an evaluation's files and fill in the page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from world4scorer.arrays import open_arrays
+from world4scorer.errors import InputError
+from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION
+from world4scorer.evaluation.pools import SELECTIONS
+from world4scorer.evaluation.results import default_traffic
+from world4scorer.files import atomic, read_document
+from world4scorer.planner.selection import utility
+from world4scorer.progress import track
+from world4scorer.readers.plan_files import read_plans
+from world4scorer.readers.result_files import read_results
+from world4scorer.report.browser import describe, rounded
+from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_charts, training_charts
+from world4scorer.scene.store import SceneStore
+from world4scorer.settings import Settings
+
+WORST, SAMPLED = 100, 50
+
+
+def write_report(evaluation: Path, out: Path, tokens: Sequence[str] = (), scenes: Path | None = None) -> None:
+    """The browser shows the first planner, in the scenes named, or else its worst 100 and 50 sampled ones."""
+    results = read_document(evaluation / INDEX, FORMAT, VERSION)
+    name, entry = next(iter(results["planners"].items()))
+    if not entry["details"]:
+        raise InputError(f"{evaluation} has plans but no scores, since its scenes have no annotations.")
+    if len(tokens) > WORST + SAMPLED:
+        raise InputError(f"A report holds at most {WORST + SAMPLED} scenes, not {len(tokens)}.")
+    store, key = SceneStore(scenes or results["inputs"]["scenes"]), next(iter(entry["details"]))
+    metric, folder = SELECTIONS[key][0], evaluation / name
+    scored, plans = read_results(folder / f"{key}.csv"), read_plans(folder / f"{key}.npz")
+    if unknown := [token for token in (*tokens, *scored.tokens) if token not in plans or token not in store]:
+        raise InputError(f"The scene {unknown[0]} is not in both {evaluation} and {store.path}.")
+    scores, rows = scored.values["score"], {token: row for row, token in enumerate(scored.tokens)}
+    order = np.argsort(scores, kind="stable")
+    sampled = np.sort(np.random.default_rng(0).permutation(np.arange(WORST, len(order)))[:SAMPLED])
+    chosen = sorted({rows[token] for token in tokens}, key=scores.__getitem__) or [*order[:WORST], *order[sampled]]
+
+    traffic, cameras = default_traffic(store, metric), store.source["cameras"] != "none"
+    browser = []
+    for place, row in enumerate(track(chosen, "Drawing scenes")):
+        scene = describe(store[scored.tokens[row]], plans[scored.tokens[row]], metric, traffic, cameras)
+        group = "Named scenes" if tokens else "Worst scenes" if place < WORST else "Sampled from the rest"
+        browser.append({**scene, "score": round(100 * scores[row], 1), "group": group})
+    calibration = (
+        _add_pools(browser, chosen, folder, Settings.from_json(entry["settings"]), key) if "settings" in entry else []
+    )
+
+    environment = Environment(loader=PackageLoader("world4scorer.report"), autoescape=True, undefined=StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    curves = {planner: about["training"] for planner, about in results["planners"].items() if "training" in about}
+    charts = {
+        "training": training_charts(curves),
+        "calibration": calibration,
+        "size": (WIDTH, HEIGHT),
+        "trained": list(curves),
+    }
+    data = {"scenes": browser, "heads": HEAD_NAMES, "metric": key.upper()}
+    page = environment.get_template("page.html").render(results=results, name=name, key=key, charts=charts, data=data)
+    with atomic(out) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def _add_pools(
+    browser: list[dict[str, Any]], rows: Sequence[int], folder: Path, settings: Settings, key: str
+) -> list[Any]:
+    """Give each scene its candidates, and return the calibration charts."""
+    pools, recipe, metric = open_arrays(folder / "pools"), settings.recipe, SELECTIONS[key][0]
+    with np.load(folder / CHOICES) as choices:
+        picks = choices[key]
+    # With the v1 weights, the utility is the logarithm of the expected PDMS, up to a constant.
+    ceiling = utility(np.full(len(recipe.heads), np.inf), recipe.heads, recipe.v1_weights)
+    for scene, row in zip(browser, rows):
+        predicted = np.exp(utility(pools["logits"][row], recipe.heads, recipe.v1_weights) - ceiling)
+        scene["pool"] = {
+            "candidates": rounded(pools["candidates"][row, ..., :2]),
+            "predicted": rounded(predicted),
+            "true": rounded(pools[f"true_{metric}"][row, :, 0]),
+            "chosen": int(picks[row]),
+        }
+    return calibration_charts(pools, recipe.heads, recipe.labels if f"true_{recipe.labels}" in pools else metric)

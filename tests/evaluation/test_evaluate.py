@@ -1,0 +1,73 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import world4scorer as w4s
+from world4scorer.arrays import fill_arrays, open_arrays
+from world4scorer.evaluation.evaluate import evaluate
+from world4scorer.prepare.run import prepare
+from world4scorer.prepare.sources import Options
+from world4scorer.readers.plan_files import read_plans
+
+
+def test_an_evaluation_is_what_the_planner_and_the_scorer_give(run, town_scenes, tmp_path, w4s_command):
+    assert w4s_command("evaluate", run, town_scenes.path, "--out", tmp_path)[0] == 0
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert list(results["planners"]) == ["world4scorer", "human", "constant_velocity", "pdm_closed"]
+    ours, planner = results["planners"]["world4scorer"], w4s.Planner.load(run, "v1")
+    plans = [planner.plan(w4s.observe(scene)) for scene in town_scenes.values()]
+    scores = np.array(
+        [w4s.score(scene, plan.candidates, "v1").score for scene, plan in zip(town_scenes.values(), plans)]
+    )
+    assert ours["best_in_pool_v1"] == pytest.approx(100 * scores.max(axis=1).mean(), abs=0.01)
+    assert ours["pdms"] == pytest.approx(100 * np.mean([row[p.index] for row, p in zip(scores, plans)]), abs=1)
+    assert (ours["scenes_seen_in_training"], results["source"]["kind"]) == (60, "the built-in town")
+    assert open_arrays(tmp_path / "world4scorer/pools")["candidates"].shape == (120, 64, 8, 3)
+
+    planner, reranked = w4s.Planner.load(run), read_plans(tmp_path / "world4scorer/epdms.npz")
+    same = [np.allclose(planner.plan(w4s.observe(s)).poses, reranked[t], atol=1e-3) for t, s in town_scenes.items()]
+    assert np.mean(same) > 0.95  # Near-ties may fall the other way in a batch.
+    assert "other runs or scenes" in w4s_command("evaluate", "human", town_scenes.path, "--out", tmp_path)[0]
+
+
+def test_the_human_baseline_matches_the_devkit(prepared, tmp_path):
+    human = evaluate(["human"], prepared("recorded"), tmp_path)["planners"]["human"]
+    assert (human["pdms"], human["epdms"]) == pytest.approx((92.4830, 93.6947), abs=1e-3)
+
+
+def test_two_stage_splits(run, two_stage, shared, tmp_path):
+    planners = evaluate([run], two_stage, tmp_path)["planners"]
+    assert planners["constant_velocity"]["epdms"] == pytest.approx(41.4677, abs=1e-3)  # The devkit's own agent.
+    assert "two-stage, reactive" in planners["world4scorer"]["details"]["epdms"]["protocol"]
+    assert "human" not in planners
+
+
+def test_missing_images_are_counted_and_give_no_score_unasked(run, town, tmp_path, w4s_command):
+    store = prepare(shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes", Options("town_test"))
+    first, second = (store[token].image_paths() for token in list(store)[:2])
+    first[1].unlink()
+    second[2].write_bytes(second[2].read_bytes()[:400])
+    error, _ = w4s_command("evaluate", run, store.path, "--out", tmp_path / "out")
+    assert "2 of 40 scenes lack an image (back: 1 missing; left: 1 cut off" in error
+    assert not (tmp_path / "out/results.json").exists()
+    assert "PARTIAL: 2 scenes" in w4s_command("evaluate", run, store.path, "--out", tmp_path / "out", "--partial")[1]
+
+
+def test_long_arrays_resume(tmp_path, monkeypatch):
+    monkeypatch.setattr("world4scorer.arrays._SAVE_EVERY_S", -1)
+    starts = []
+
+    def work(rows):
+        starts.append(rows.start)
+        if len(starts) == 3:
+            raise KeyboardInterrupt
+        return {"squares": np.array(rows) ** 2}
+
+    with pytest.raises(KeyboardInterrupt):
+        fill_arrays(tmp_path / "a", "key", 10, work, "test", 3, 1)
+    np.testing.assert_array_equal(
+        fill_arrays(tmp_path / "a", "key", 10, work, "test", 3, 1)["squares"], np.arange(10) ** 2
+    )
+    assert starts == [0, 3, 6, 6, 9]

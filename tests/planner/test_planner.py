@@ -1,0 +1,87 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from roads import straight
+
+import world4scorer as w4s
+from world4scorer.planner.selection import utility
+from world4scorer.settings import Recipe, make_settings
+
+HEADS = Recipe().heads
+
+
+class Fixed:
+    """A network whose first candidate brakes and whose second cruises; the speed says by how much it prefers the first."""
+
+    def predict(self, images, status):
+        logits = np.full((1, 2, 6), 20.0)
+        logits[0, :, HEADS.index("nc")] = {10: (0, 20), 11: (20, 3), 12: (20, -1)}[int(status[0, 3] + status[0, 4])]
+        return np.array([[straight(10, -2), straight()]]), logits, np.zeros((1, 2, 1))
+
+
+def frame(time_s, preference, drive="a"):
+    return w4s.Observation([], w4s.EgoState(10.0, preference, time_us=int(time_s * 1e6)), "straight", drive)
+
+
+def test_utility_is_the_papers_formula_and_survives_certain_failure():
+    logits = np.random.default_rng(0).normal(0, 3, (9, 6))
+    p = dict(zip(HEADS, 1 / (1 + np.exp(-logits.T))))
+    v2 = np.log(p["nc"] ** 10 * p["dac"] ** 13 * p["ddc"] ** 6 * (14 * p["ttc"] + 15 * p["ep"] + 2.1 * p["comfort"]))
+    np.testing.assert_allclose(utility(logits, HEADS, Recipe().v2_weights), v2)
+    logits[:, HEADS.index("ddc")] = -np.inf
+    v1 = np.log(p["nc"] * p["dac"] * (5 * p["ttc"] + 5 * p["ep"] + 2 * p["comfort"]))
+    np.testing.assert_allclose(utility(logits, HEADS, Recipe().v1_weights), v1)
+
+
+@pytest.mark.parametrize(
+    ("second", "options", "index"),
+    [
+        (frame(0.5, 1), {}, 1),  # It keeps cruising, although braking looks a little better.
+        (frame(0.5, 2), {}, 0),  # Much better.
+        (frame(0.6, 1), {}, 0),
+        (frame(0.5, 1, "another drive"), {}, 0),
+        (frame(0.5, 1), {"rerank": False}, 0),
+        (frame(0.5, 1), {"metric": "v1"}, 0),
+    ],
+)
+def test_inertial_re_ranking(second, options, index):
+    planner = w4s.Planner(Fixed(), make_settings("tiny", encoder="none"), **options)
+    assert planner.plan(frame(0, 0)).index == 1
+    assert planner.plan(second).index == index
+    planner.plan(frame(9, 0))
+    planner.reset()
+    assert planner.plan(frame(9.5, 1)).index == 0
+
+
+def test_a_planner_takes_images_of_any_size_and_refuses_bad_ones(run, town_scenes):
+    planner, observation = w4s.Planner.load(run), w4s.observe(next(iter(town_scenes.values())))
+    plan = planner.plan(observation)
+    assert (plan.candidates.shape, set(plan.scores)) == ((64, 8, 3), set(HEADS))
+    large = [image.repeat(3, axis=0).repeat(3, axis=1) for image in observation.images]
+    np.testing.assert_allclose(planner.plan(replace(observation, images=large)).candidates, plan.candidates, atol=0.3)
+    for change in ({"images": large[:3]}, {"images": [image / 255 for image in large]}, {"command": "up"}):
+        with pytest.raises(w4s.InputError, match=r"Expected uint8|choose from left"):
+            planner.plan(replace(observation, **change))
+
+
+def test_a_damaged_checkpoint_is_named(run, tmp_path):
+    weights = shutil.copytree(run, tmp_path / "run") / "planner.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    with pytest.raises(w4s.InputError, match=r"Cannot read the checkpoint .*planner\.safetensors"):
+        w4s.Planner.load(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("widht=3", "Did you mean width"),
+        ("width=wide", "expected something like 64"),
+        ('heads=["lk"]', "no v1 head 'lk'"),
+        ("batch=0", "at least 1"),
+    ],
+)
+def test_bad_settings(change, message):
+    with pytest.raises(w4s.InputError, match=message):
+        make_settings("tiny", None, [change])

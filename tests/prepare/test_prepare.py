@@ -1,0 +1,136 @@
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+from roads import car, road
+
+import world4scorer as w4s
+from world4scorer.files import exclusive
+from world4scorer.prepare import parts
+from world4scorer.prepare.run import prepare
+from world4scorer.prepare.sources import Options
+
+
+@pytest.fixture
+def dataset(shared, tmp_path):
+    """Three logs of our own, beside the shared maps."""
+    root = tmp_path / "données navsim"
+    (root / "navsim_logs/test").mkdir(parents=True)
+    (root / "maps").symlink_to(shared("navsim_mini/maps"))
+    for log in sorted(shared("navsim_mini/navsim_logs/test").iterdir())[:3]:
+        shutil.copyfile(log, root / "navsim_logs/test" / log.name)
+    return root
+
+
+def logs_of(dataset):
+    return sorted(dataset.glob("navsim_logs/test/*.pkl"))
+
+
+def contents(store):
+    return {path.name: path.read_bytes() for path in store.path.glob("arrays-*/*")}
+
+
+def test_scenes_take_at_most_40_kb_beside_the_maps(official):
+    scenes = official[0]
+    files = [*scenes.path.glob("arrays-*/logs.*"), scenes.path / "store.json"]
+    assert sum(path.stat().st_size for path in files) <= 40_000 * len(scenes)
+
+
+def test_it_resumes_and_gives_the_same_store_on_any_number_of_cores(dataset, tmp_path, monkeypatch):
+    whole, read, real = prepare(dataset, tmp_path / "whole", workers=2), [], parts.read_log
+
+    def interrupted(path, split):
+        read.append(path)
+        if len(read) == 3:
+            raise KeyboardInterrupt
+        return real(path, split)
+
+    monkeypatch.setattr(parts, "read_log", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        prepare(dataset, tmp_path / "resumed", workers=1)
+    assert contents(prepare(dataset, tmp_path / "resumed", workers=1)) == contents(whole)
+    prepare(dataset, tmp_path / "resumed", workers=1)
+    assert read == [*logs_of(dataset), logs_of(dataset)[2]]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[: len(data) // 2], "cut off"),
+        (lambda _: pickle.dumps(shutil.rmtree), "shutil.rmtree, which is not data"),
+        (lambda _: pickle.dumps({}), "not an OpenScene log"),
+        (lambda data: data.replace(b"ego_dynamic_state", b"ego_dynamic_stuff"), "lacks 'ego_dynamic_state'"),
+    ],
+)
+def test_a_bad_log_is_named_and_the_earlier_store_stays_whole(dataset, tmp_path, w4s_command, damage, message):
+    before, log = contents(prepare(dataset, tmp_path / "scenes")), logs_of(dataset)[-1]
+    log.write_bytes(damage(log.read_bytes()))
+    error, _ = w4s_command("prepare", dataset, tmp_path / "scenes", "--overwrite")
+    assert log.name in error
+    assert message in error
+    assert contents(w4s.open_scenes(tmp_path / "scenes")) == before
+
+
+def test_wrong_folders_and_missing_maps(dataset, tmp_path, w4s_command, shared, monkeypatch):
+    out = tmp_path / "scenes"
+    assert "is not a folder" in w4s_command("prepare", tmp_path / "nowhere", out)[0]
+    assert "holds no logs" in w4s_command("prepare", dataset / "maps", out)[0]
+    assert "no split 'navtest'" in w4s_command("prepare", dataset, out, "--split", "navtest")[0]
+    (dataset / "maps").unlink()
+    assert "NUPLAN_MAPS_ROOT" in w4s_command("prepare", dataset, out)[0]
+    (tmp_path / "empty").mkdir()
+    shutil.copy(shared("navsim_mini/maps/nuplan-maps-v1.0.json"), tmp_path / "empty")
+    assert "map.gpkg is missing" in w4s_command("prepare", dataset, out, "--maps", tmp_path / "empty")[0]
+    assert "not on the map" in w4s_command("prepare", dataset, out, "--maps", shared("real/av2_as_navsim/maps"))[0]
+    monkeypatch.setenv("NUPLAN_MAPS_ROOT", str(shared("navsim_mini/maps")))
+    monkeypatch.setenv("OPENSCENE_DATA_ROOT", str(dataset))
+    assert w4s_command("prepare", out)[0] == 0
+
+
+def test_other_work_is_not_overwritten_or_joined(dataset, tmp_path):
+    prepare(dataset, tmp_path / "scenes")
+    with pytest.raises(w4s.InputError, match="already holds other scenes"):
+        prepare(dataset, tmp_path / "scenes", Options(draw_cameras=True))
+    with exclusive(tmp_path / "busy"), pytest.raises(w4s.InputError, match="Another command is writing"):
+        prepare(dataset, tmp_path / "busy")
+
+
+def test_a_split_with_missing_scenes_fails_unless_partial(dataset, tmp_path):
+    tokens = list(prepare(dataset, tmp_path / "all"))[:2]
+    (tmp_path / "mine.yaml").write_text(f"frame_interval: 1\ntokens: {[*tokens, 'absent']}")
+    with pytest.raises(w4s.InputError, match="lacks 1 scenes of the split mine, such as absent"):
+        prepare(dataset, tmp_path / "some", Options(str(tmp_path / "mine.yaml")))
+    store = prepare(dataset, tmp_path / "some", Options(str(tmp_path / "mine.yaml"), partial=True))
+    assert (list(store), store.source["missing_scenes"]) == (tokens, 1)
+
+
+def test_a_split_without_annotations_can_be_submitted_but_not_scored(dataset, tmp_path, w4s_command):
+    for log in logs_of(dataset):
+        log.write_bytes(
+            pickle.dumps([{k: v for k, v in f.items() if k != "anns"} for f in pickle.loads(log.read_bytes())])
+        )
+    store = prepare(dataset, tmp_path / "scenes")
+    with pytest.raises(w4s.InputError, match="no annotations"):
+        w4s.score(next(iter(store.values())), np.zeros((8, 3)))
+    team = tmp_path / "team.json"
+    team.write_text('{"team_name": "t", "authors": "a", "email": "e", "institution": "i", "country / region": "c"}')
+    assert w4s_command("evaluate", "constant_velocity", store.path, "--out", tmp_path / "out", "--team", team)[0] == 0
+    assert "is complete" in w4s_command("check", tmp_path / "out/submission.pkl", store.path)[1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"centerline": [(0, 0), (0, 0)]}, "two centre-line points"),
+        ({"pose": (0, np.nan, 0)}, "pose holds values that are not finite"),
+        ({"drivable": []}, "drivable has no polygon"),
+        ({"tracks": [car("a", 9, kind="lorry")]}, "choose from vehicle"),
+        ({"tracks": [car("a", 9)._replace(poses=np.zeros((8, 3)))]}, r"track a has shape \(8, 3\)"),
+        ({"tracks": [car("a", 9), car("a", 20)]}, "same name"),
+        ({"human": np.zeros((4, 3))}, "give 8 to 10"),
+    ],
+)
+def test_bad_own_data(changes, message):
+    with pytest.raises(w4s.InputError, match=message):
+        road(**changes)
