@@ -20,18 +20,13 @@ def test_a_box_appears_where_the_calibration_puts_it(camera, place):
     np.testing.assert_allclose(changed[camera].mean(axis=0)[::-1], expected, atol=2)
 
 
-def test_projection_agrees_with_another_renderers_pictures(shared, prepared):
-    """navsim_mini's JPEGs are pinhole drawings of the same scenes: the sky must end where ours does."""
-    from PIL import Image
-
-    scene = prepared("generated")["fdb35806fe6c1ad0"]
-    on_disk = dataclasses.replace(scene, image_root=shared("navsim_mini/sensor_blobs/test"))
-    for path, camera in zip(on_disk.image_paths(), scene.log.cameras.copy()):
-        camera["distortion"] = 0
-        horizon = camera["translation_m"] + 1e6 * camera["rotation"][:, 2] * (1, 1, 0)
-        row, picture = int(project(camera, horizon)[1] * 1080), np.asarray(Image.open(path), int)
-        sky = np.abs(picture[:, 800:1120] - picture[0, 960]).sum(axis=-1).min(axis=1)
-        assert np.abs(np.diff(sky[row - 60 : row + 60])).argmax() == pytest.approx(60, abs=6)
+def test_projection_follows_the_formats_definition():
+    camera, point = standard_rig()[2], np.array([8.0, 9.0, 0.4])
+    x, y, z = camera["rotation"].T @ (point - camera["translation_m"])
+    r2 = (x * x + y * y) / z**2
+    bent = np.array([x, y]) / z * (1 - 0.356 * r2 + 0.173 * r2**2 - 0.052 * r2**3)
+    np.testing.assert_allclose(project(camera, point) * (1920, 1080), 1545 * bent + (960, 560))
+    assert np.isnan(project(camera, -point)).all()
 
 
 def test_an_observation_holds_nothing_from_the_future():
@@ -40,7 +35,7 @@ def test_an_observation_holds_nothing_from_the_future():
         late = car("late", 12, 4)._replace(poses=[(np.nan,) * 3] + [(12, 4 * red, 0)] * 10)
         return road(tracks=[car("lead", 20, speed=speed), late], red_lights=light, human=straight(human))
 
-    scenes = scene(0, True, 3), scene(12, False, 10)
+    scenes = scene(0, False, 3), scene(12, True, 10)
     assert w4s.score(scenes[0], straight(), "v1").score != w4s.score(scenes[1], straight(), "v1").score
     a, b = (dataclasses.asdict(w4s.observe(one, (112, 64), route_point_m=20)) for one in scenes)
     np.testing.assert_equal(a, b)

@@ -89,5 +89,5 @@ def test_comparing_published_files(shared):
     mean = found.means["all scenes"]
     assert (mean.scenes, mean.first, mean.second) == (12_146, pytest.approx(84.38240744), pytest.approx(84.80214261))
     assert mean.interval[0] < mean.difference < mean.interval[1]
-    with pytest.raises(w4s.InputError, match="invalid.*d34d0398de585e6c"):
+    with pytest.raises(w4s.InputError, match=r"invalid.*d34d0398de585e6c"):
         compare(folder / "v1_navtest_onevl.csv", folder / "v1_navtest_onevl.csv")

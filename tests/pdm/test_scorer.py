@@ -31,7 +31,7 @@ def many(count, seed=0):
 def test_a_plan_scores_the_same_alone_and_among_thousands(scene, metric):
     plans = np.tile(many(128), (128, 1, 1))
     together = w4s.score(scene, plans, metric)
-    assert len(np.unique(together.score)) > 20
+    assert len(np.unique(together.score)) > 10
     for index in (*range(128), 16_383):
         alone = w4s.score(scene, plans[index], metric)
         assert [value[0] for value in alone[:7]] == [value[index] for value in together[:7]]

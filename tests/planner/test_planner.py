@@ -13,7 +13,7 @@ HEADS = Recipe().heads
 
 
 class Fixed:
-    """A network whose first candidate brakes and whose second cruises; the speed says by how much it prefers the first."""
+    """Its first candidate brakes and its second cruises. The sideways speed says how much it prefers the first."""
 
     def predict(self, images, status):
         logits = np.full((1, 2, 6), 20.0)

@@ -53,7 +53,8 @@ def test_a_split_in_the_devkits_layout(tmp_path):
     (tmp_path / "training").mkdir()
     (tmp_path / "training/default_train_val_test_log_split.yaml").write_text("val_logs:\n  - b\n")
     (folder / "mine.yaml").write_text("defaults:\n  - scene_filter: rules\ndata_split: trainval\n")
-    rules = f"frame_interval: null\nhas_route: False\nmax_scenes: null\nlog_names: [a, b]\ntokens:\n- {TOKENS[0]}\n- {TOKENS[1]}\n"
+    rules = "frame_interval: null\nhas_route: False\nmax_scenes: null\nlog_names: [a, b]\n"
+    rules += f"tokens:\n- {TOKENS[0]}\n- {TOKENS[1]}\n"
     (folder / "scene_filter/rules.yaml").write_bytes(rules.replace("\n", "\r\n").encode("utf-8-sig"))
     split = read_split(folder / "mine.yaml")
     assert (split.tokens, split.logs, split.validation_logs) == (set(TOKENS), {"a", "b"}, ("b",))

@@ -12,7 +12,7 @@ from world4scorer.town.dataset import TownPlan, make_towns
 
 
 def files(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.glob("[!.]*/**/*.*")}
+    return {path.relative_to(folder): path.read_bytes() for path in folder.glob("[!.]*/**/*") if path.is_file()}
 
 
 def test_the_same_seed_gives_the_same_files_even_after_an_interruption(town, tmp_path, monkeypatch):
@@ -62,7 +62,7 @@ def test_oncoming_lanes_are_on_the_right_side(tmp_path, left_hand):
             np.concatenate([scene.map.baseline(lane)[:, :3] for lane in lanes]), scene.pose
         ).T
         sides += y[(np.abs(x) < 1) & (np.abs(y) < 9) & (np.abs(heading) > 3)].tolist()
-    assert np.mean(np.array(sides) < 0) == pytest.approx(left_hand, abs=0.05)
+    assert np.mean(np.array(sides) < 0) == pytest.approx(float(left_hand), abs=0.05)
 
 
 @pytest.mark.parametrize("name", ["berlin", "braunschweig"])

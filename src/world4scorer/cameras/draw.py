@@ -20,7 +20,7 @@ from world4scorer.scene.map import HEADING, LANE, LANE_CONNECTOR, LAYERS, Map
 RANGE_M = 120.0
 LAMP_M = (0.5, 0.9, 2.6, 3.5)  # Length, width, bottom, top.
 _LINE_M = 0.12  # Half the width of a lane's outline.
-_SUPERSAMPLE_BELOW = 500  # Pixels across; smaller pictures are drawn twice as large and averaged.
+_SUPERSAMPLE_BELOW = 900  # Pixels across; smaller pictures are drawn twice as large and averaged.
 _SKY, _GRASS, _PAINT = (176.0, 204.0, 232.0), (98.0, 128.0, 84.0), (232.0, 232.0, 224.0)
 _BY_LAYER = {
     "intersection": (1, 84, 84, 92),

@@ -1,4 +1,4 @@
-"""A run folder: `run.json` (settings, data, curves) and the weights. See docs/formats.md."""
+"""A run folder: `run.json` (settings, data, curves) and the weights. See docs/conventions.md."""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from world4scorer.readers.splits import SPLIT_FOLDER, Split, find_split, read_sp
 
 MARKER = "world4scorer.json"  # Left by data sets that only borrow the NAVSIM layout.
 MARKER_FORMAT, MARKER_VERSION = "generated data set", 1
+TOWN_SOURCE = "the built-in town"
 LOG, SYNTHETIC, CACHE = "log", "synthetic", "cache"
 
 

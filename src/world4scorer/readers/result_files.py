@@ -80,7 +80,7 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
     for number, cells in enumerate(table[1:], start + 2):
         if not any(cells):
             continue
-        if len(cells) < len(header) - header[::-1].count("") or any(cells[len(header) :]):
+        if len(cells) < max(k + 1 for k, name in enumerate(header) if name) or any(cells[len(header) :]):
             raise InputError(f"Line {number} of {path} has {len(cells)} cells; the header has {len(header)}.")
         row = dict(zip(header, cells + [""] * len(header)))
         token = row["token"] = row["token"].removeprefix("'")

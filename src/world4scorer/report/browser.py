@@ -18,8 +18,8 @@ from world4scorer.scene import map as layer
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.scene import Scene
 
-PICTURE_SIZE = (416, 234)
-_MAX_PICTURE_BYTES = 22_000  # With the limit on scenes, this keeps a page under 30 MB whatever the images hold.
+# The front view and the three others. With the limit on scenes, the bytes keep a page under 30 MB.
+_SIZES, _MAX_BYTES = ((800, 450), *[(320, 180)] * 3), (45_000, *[12_000] * 3)
 _MOST_TRACKS = 80
 _VIEW_M = (-35.0, -65.0, 95.0, 65.0)
 _DRAWN = {
@@ -90,12 +90,12 @@ def _pictures(scene: Scene) -> list[str]:
     if scene.image_root and any(map(image_fault, scene.image_paths())):
         return []
     pictures = []
-    for view in views(scene, PICTURE_SIZE):
-        picture = Image.fromarray(view)
-        picture.thumbnail(PICTURE_SIZE)
-        for quality in (92, 75, 50, 25, 5):
+    for camera, (size, max_bytes) in enumerate(zip(_SIZES, _MAX_BYTES)):
+        picture = Image.fromarray(views(scene, size, cameras=slice(camera, camera + 1))[0])
+        picture.thumbnail(size)
+        for quality in (85, 70, 50, 25, 5):
             picture.save(encoded := BytesIO(), "JPEG", quality=quality)
-            if encoded.tell() <= _MAX_PICTURE_BYTES:
+            if encoded.tell() <= max_bytes:
                 break
         pictures.append("data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode())
     return pictures

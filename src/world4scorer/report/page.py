@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from world4scorer.evaluation.pools import SELECTIONS
 from world4scorer.evaluation.results import default_traffic
 from world4scorer.files import atomic, read_document
 from world4scorer.planner.selection import utility
+from world4scorer.prepare.sources import TOWN_SOURCE
 from world4scorer.progress import track
 from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.result_files import read_results
@@ -46,9 +48,11 @@ def write_report(evaluation: Path, out: Path, tokens: Sequence[str] = (), scenes
     chosen = sorted({rows[token] for token in tokens}, key=scores.__getitem__) or [*order[:WORST], *order[sampled]]
 
     traffic, cameras = default_traffic(store, metric), store.source["cameras"] != "none"
-    browser = []
+    browser, generated = [], store.source["kind"] == TOWN_SOURCE
     for place, row in enumerate(track(chosen, "Drawing scenes")):
-        scene = describe(store[scored.tokens[row]], plans[scored.tokens[row]], metric, traffic, cameras)
+        token = scored.tokens[row]
+        shown = replace(store[token], image_root=None) if generated else store[token]
+        scene = describe(shown, plans[token], metric, traffic, cameras)
         group = "Named scenes" if tokens else "Worst scenes" if place < WORST else "Sampled from the rest"
         browser.append({**scene, "score": round(100 * scores[row], 1), "group": group})
     calibration = (
@@ -65,7 +69,9 @@ def write_report(evaluation: Path, out: Path, tokens: Sequence[str] = (), scenes
         "trained": list(curves),
     }
     data = {"scenes": browser, "heads": HEAD_NAMES, "metric": key.upper()}
-    page = environment.get_template("page.html").render(results=results, name=name, key=key, charts=charts, data=data)
+    page = environment.get_template("page.html").render(
+        results=results, generated=generated, name=name, key=key, charts=charts, data=data
+    )
     with atomic(out) as temporary:
         temporary.write_text(page, encoding="utf-8")
 

@@ -1,4 +1,4 @@
-"""The scene store: `store.json`, and a folder of tables of logs and maps. See docs/formats.md."""
+"""The scene store: `store.json`, and a folder of tables of logs and maps. See docs/conventions.md."""
 
 from __future__ import annotations
 

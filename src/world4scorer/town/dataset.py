@@ -20,7 +20,7 @@ from world4scorer.cameras.draw import draw_views
 from world4scorer.cameras.rig import standard_rig
 from world4scorer.errors import InputError
 from world4scorer.files import atomic, exclusive, read_document, write_document
-from world4scorer.prepare.sources import MARKER, MARKER_FORMAT, MARKER_VERSION
+from world4scorer.prepare.sources import MARKER, MARKER_FORMAT, MARKER_VERSION, TOWN_SOURCE
 from world4scorer.progress import note, track
 from world4scorer.readers.navsim_logs import CAMERA_NAMES
 from world4scorer.readers.nuplan_map import MAP_INDEX
@@ -32,7 +32,6 @@ from world4scorer.town.streets import random_network, real_network
 from world4scorer.town.traffic import simulate
 from world4scorer.workers import map_in_processes
 
-SOURCE = "the built-in town"
 MAX_SCENES = 500_000
 FUTURE_VIEW_FRAMES = 4
 
@@ -91,7 +90,7 @@ def make_towns(out: Path, plan: TownPlan, workers: int | None = None) -> dict[st
                 return marker
         elif any(out.glob("[!.]*")):
             raise InputError(f"{out} is not empty. Choose a new folder for the town.")
-        marker = {"source": SOURCE, "plan": wanted, "finished": False}
+        marker = {"source": TOWN_SOURCE, "plan": wanted, "finished": False}
         write_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION, marker)
         towns = [(name, k) for name, part in PARTS.items() for k in range(-(-wanted[name] // part.town_scenes))]
         made = iter(
