@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.format import open_memmap
 
+from world4scorer.errors import InputError
 from world4scorer.files import read_document, write_document
 from world4scorer.progress import track
 from world4scorer.workers import map_in_processes
@@ -53,5 +54,7 @@ def fill_arrays(
 
 
 def open_arrays(folder: Path) -> dict[str, np.ndarray]:
-    names = read_document(folder / INDEX, FORMAT, VERSION)["names"]
-    return {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in names}
+    state = read_document(folder / INDEX, FORMAT, VERSION)
+    if state["done"] < state["rows"]:
+        raise InputError(f"{folder} is unfinished. Run the command that was writing it again.")
+    return {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in state["names"]}

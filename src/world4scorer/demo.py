@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import INDEX, evaluate
-from world4scorer.files import atomic, exclusive
+from world4scorer.files import atomic, exclusive, read_document, write_document
 from world4scorer.prepare.run import prepare
 from world4scorer.prepare.sources import Options
 from world4scorer.progress import note
@@ -18,6 +19,7 @@ from world4scorer.settings import Settings
 from world4scorer.town.dataset import TownPlan, make_towns
 from world4scorer.training.run import train
 
+MARKER, FORMAT, VERSION = "demo.json", "demo", 1
 # Each stage, and its usual share of the time.
 _STAGES = (
     ("Building the towns", 0.12),
@@ -46,10 +48,20 @@ class _Clock:
         self._stage, self._since = self._stage + 1, time.monotonic()
 
 
+def _claim(out: Path, job: dict[str, Any]) -> None:
+    if (out / MARKER).exists():
+        if read_document(out / MARKER, FORMAT, VERSION)["job"] != job:
+            raise InputError(f"{out} holds a demo with other settings. Choose another folder with --out.")
+    elif any(out.glob("[!.]*")):
+        raise InputError(f"{out} is not empty. Choose a new folder with --out.")
+    write_document(out / MARKER, FORMAT, VERSION, {"job": job})
+
+
 def run_demo(out: Path, settings: Settings, scenes: int) -> dict[str, Any]:
     """The preset's seed also seeds the towns. Returns `results.json`."""
     preset, clock = settings.preset, _Clock()
     with exclusive(out):
+        _claim(out, {"settings": settings.to_json(), "scenes": scenes})
         clock.next_stage()
         make_towns(out / "town", TownPlan.of(scenes, seed=preset.seed, image_size=preset.image_size))
         clock.next_stage()

@@ -5,8 +5,11 @@ from __future__ import annotations
 import multiprocessing
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,13 +27,33 @@ def map_in_processes(job: Callable[[T], R], items: Sequence[T], workers: int | N
     yield from map(job, items[: 1 if workers > 1 else len(items)])
     if workers > 1:
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        with ProcessPoolExecutor(workers, context, _start, (job,)) as pool:
-            yield from pool.map(_run, items[1:])
+        try:
+            with ProcessPoolExecutor(workers, context, _start, (job,)) as pool:
+                yield from pool.map(_run, items[1:])
+        except BrokenProcessPool as error:
+            raise OSError(
+                "A worker was killed, perhaps for lack of memory. Run the command again to resume."
+            ) from error
+
+
+def map_in_threads(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """For work that releases the GIL, such as decoding and resizing images."""
+    if len(items) < 2:
+        return list(map(job, items))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(job, items))
 
 
 def _start(job: Callable[[Any], Any]) -> None:
     global _job
     _job = job
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 def _run(item: Any) -> Any:

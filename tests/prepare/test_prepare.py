@@ -1,3 +1,4 @@
+import json
 import pickle
 import shutil
 
@@ -10,6 +11,8 @@ from world4scorer.files import exclusive
 from world4scorer.prepare import parts
 from world4scorer.prepare.run import prepare
 from world4scorer.prepare.sources import Options
+from world4scorer.readers.pickles import load_pickle
+from world4scorer.readers.submission import TEAM_FIELDS, read_submission
 
 
 @pytest.fixture
@@ -25,6 +28,16 @@ def dataset(shared, tmp_path):
 
 def logs_of(dataset):
     return sorted(dataset.glob("navsim_logs/test/*.pkl"))
+
+
+def save(path, frames):
+    class Plain(pickle.Pickler):
+        def reducer_override(self, value):
+            return np.asarray(value).__reduce__() if isinstance(value, np.ndarray) else NotImplemented
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        Plain(file).dump(frames)
 
 
 def contents(store):
@@ -105,20 +118,6 @@ def test_a_split_with_missing_scenes_fails_unless_partial(dataset, tmp_path):
     assert (list(store), store.source["missing_scenes"]) == (tokens, 1)
 
 
-def test_a_split_without_annotations_can_be_submitted_but_not_scored(dataset, tmp_path, w4s_command):
-    for log in logs_of(dataset):
-        log.write_bytes(
-            pickle.dumps([{k: v for k, v in f.items() if k != "anns"} for f in pickle.loads(log.read_bytes())])
-        )
-    store = prepare(dataset, tmp_path / "scenes")
-    with pytest.raises(w4s.InputError, match="no annotations"):
-        w4s.score(next(iter(store.values())), np.zeros((8, 3)))
-    team = tmp_path / "team.json"
-    team.write_text('{"team_name": "t", "authors": "a", "email": "e", "institution": "i", "country / region": "c"}')
-    assert w4s_command("evaluate", "constant_velocity", store.path, "--out", tmp_path / "out", "--team", team)[0] == 0
-    assert "is complete" in w4s_command("check", tmp_path / "out/submission.pkl", store.path)[1]
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -134,3 +133,47 @@ def test_a_split_without_annotations_can_be_submitted_but_not_scored(dataset, tm
 def test_bad_own_data(changes, message):
     with pytest.raises(w4s.InputError, match=message):
         road(**changes)
+
+
+def test_a_scene_with_a_broken_route_fails_the_run_or_is_counted(dataset, tmp_path):
+    whole, log = prepare(dataset, tmp_path / "whole"), logs_of(dataset)[0]
+    frames = load_pickle(log)
+    frames[3]["roadblock_ids"], frames[4]["roadblock_ids"] = ["1"], ["None"]
+    save(log, frames)
+    with pytest.raises(w4s.InputError, match=f"Scene {frames[3]['token']} .* not on the map"):
+        prepare(dataset, tmp_path / "some")
+    store = prepare(dataset, tmp_path / "some", Options(partial=True))
+    assert (set(whole) - set(store), store.source["missing_scenes"]) == ({frame["token"] for frame in frames[3:5]}, 1)
+
+
+def test_the_private_split_can_be_submitted_but_not_scored(dataset, tmp_path, w4s_command):
+    """Laid out as the devkit's private loader reads it: five-frame clips without annotations."""
+    clips = [
+        [{**frame, "anns": None, "scene_token": log.stem} for frame in load_pickle(log)[:5]] for log in logs_of(dataset)
+    ]
+    save(dataset / "navsim_logs/private_test_hard/all.pkl", [*clips[1], *clips[0][::-1]])
+    save(second := dataset / "private/openscene_meta_datas/one.pkl", clips[2])
+    tokens = [[frame["token"] for frame in clip[3:]] for clip in clips]
+    rules = {
+        "include_synthetic_scenes": True,
+        "tokens": tokens[0] + tokens[1],
+        "reactive_synthetic_initial_tokens": tokens[2],
+    }
+    (split := tmp_path / "private.yaml").write_text(
+        json.dumps({"data_split": "private_test_hard", "scene_filter": rules})
+    )
+    store = prepare(dataset, tmp_path / "scenes", Options(str(split)))
+    with pytest.raises(w4s.InputError, match="no annotations"):
+        w4s.score(store[tokens[0][0]], np.zeros((8, 3)))
+
+    (team := tmp_path / "team.json").write_text(json.dumps(dict.fromkeys(TEAM_FIELDS, "x")))
+    assert w4s_command("evaluate", "constant_velocity", store.path, "--out", tmp_path / "out", "--team", team)[0] == 0
+    assert "is complete" in w4s_command("check", tmp_path / "out/submission.pkl", store.path)[1]
+    stages = read_submission(tmp_path / "out/submission.pkl").predictions
+    assert [list(stage[0]) for stage in stages.values()] == [tokens[0] + tokens[1], tokens[2]]
+
+    second.unlink()
+    with pytest.raises(w4s.InputError, match="lacks 2 scenes"):
+        prepare(dataset, tmp_path / "less", Options(str(split)))
+    prepare(dataset, tmp_path / "less", Options(str(split), partial=True))
+    assert "needs every scene" in w4s_command("check", tmp_path / "out/submission.pkl", tmp_path / "less")[0]

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -84,14 +85,16 @@ def test_future_targets_are_masked_where_the_image_is_not_on_disk(town, tmp_path
     store = prepare(shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes")
     tokens = list(store)[:6]
     store[tokens[4]].image_paths(4)[0].unlink()
-    examples = make_examples(store, tokens[:5], make_settings("tiny", encoder="none"), tmp_path / "cache", "cpu")
+    examples = make_examples(store, tokens[:5], 5, make_settings("tiny", encoder="none"), tmp_path / "cache", "cpu")
     assert examples["has_future"].tolist() == [True] * 4 + [False]
     assert examples["future"].any(axis=1).tolist() == [True] * 4 + [False]
 
 
 def test_labels_are_the_scorers_in_mirrored_samples_too(town_scenes, tmp_path):
     settings, tokens = make_settings("tiny"), list(town_scenes)[:32]
-    batches = Batches(town_scenes, tokens, 32, make_examples(town_scenes, tokens, settings, tmp_path, "cpu"), settings)
+    batches = Batches(
+        town_scenes, tokens, 32, make_examples(town_scenes, tokens, 32, settings, tmp_path, "cpu"), settings
+    )
     batch = batches[0]
     tensors = {name: torch.from_numpy(value) for name, value in batch.items()}
     labels = Training(World4Scorer(settings), batches, 1, 1)._label(tensors["bank"], tensors)
@@ -139,3 +142,18 @@ def test_the_long_target_the_schedule_and_grid_mask():
     hidden = np.array([1 - losses.grid_mask(torch.ones(1, 96, 164), 0.7).mean() for _ in range(300)])
     assert (hidden > 0).mean() == pytest.approx(0.7, abs=0.08)
     assert hidden[hidden > 0].mean() == pytest.approx(0.27, abs=0.05)
+
+
+def test_a_terminated_run_is_saved_and_does_not_pass_for_finished(town_scenes, tmp_path, monkeypatch):
+    real = Batches.__getitem__
+
+    def terminate(self, index):
+        if index == 5:
+            signal.raise_signal(signal.SIGTERM)
+        return real(self, index)
+
+    monkeypatch.setattr(Batches, "__getitem__", terminate)
+    with pytest.raises(w4s.InputError, match="stopped at step 3"):
+        train(town_scenes, tmp_path, SHORT, threads=1)
+    assert load_file(tmp_path / "resume.safetensors")["step"] == 3
+    assert not json.loads((tmp_path / "run.json").read_text())["finished"]

@@ -16,19 +16,21 @@ def prepare(
     synthetic: Annotated[Optional[Path], Option(help="The folder that holds synthetic_scene_pickles.")] = None,
     devkit: Annotated[Optional[Path], Option(envvar="NAVSIM_DEVKIT_ROOT", help="Where to look up splits.")] = None,
     draw_cameras: Annotated[bool, Option("--draw-cameras", help="Draw the views instead of reading images.")] = False,
+    cache: Annotated[bool, Option("--cache", help="SOURCE defaults to $NAVSIM_EXP_ROOT/metric_cache instead.")] = False,
     workers: Annotated[Optional[int], Option(min=1, help="Default: all cores.")] = None,
     partial: Partial = False,
     overwrite: Overwrite = False,
     data_root: Annotated[Optional[Path], Option(envvar="OPENSCENE_DATA_ROOT", hidden=True)] = None,
+    exp_root: Annotated[Optional[Path], Option(envvar="NAVSIM_EXP_ROOT", hidden=True)] = None,
     maps_root: Annotated[Optional[Path], Option(envvar="NUPLAN_MAPS_ROOT", hidden=True)] = None,
 ) -> None:
     """Turn NAVSIM logs and maps, or an official metric cache, into a scene store.
 
     Example: w4s prepare /data/navsim prepared/navtest --split navtest
     """
-    source = paths[0] if len(paths) == 2 else data_root
+    source = paths[0] if len(paths) == 2 else (exp_root and exp_root / "metric_cache") if cache else data_root
     if source is None or len(paths) > 2:
-        raise BadParameter("Give SOURCE and SCENES, or set OPENSCENE_DATA_ROOT and give SCENES alone.")
+        raise BadParameter(f"Give SOURCE and SCENES, or set {'NAVSIM_EXP' if cache else 'OPENSCENE_DATA'}_ROOT.")
     from world4scorer.prepare import run, sources
 
     options = sources.Options(split, log or (), maps, images, synthetic, devkit, maps_root, draw_cameras, partial)

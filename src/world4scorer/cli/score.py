@@ -28,7 +28,10 @@ def score(
         raise InputError(f"--out is {out}; it must name a .csv file.")
     store = open_scenes(scenes)
     tokens = scored_tokens(store, metric.value)
-    results = score_split(store, load_plans(plans, store, tokens, partial), metric.value, traffic and traffic.value)
+    usable = partial and [token for token in tokens if metric.value in store[token].metrics]
+    results = score_split(
+        store, load_plans(plans, store, usable or tokens, partial), metric.value, traffic and traffic.value
+    )
     summary, left_out = results.summary(), len(tokens) - results.counted
     if out:
         results.write(out, {"source": store.source, "left_out": left_out})

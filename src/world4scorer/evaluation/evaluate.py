@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from world4scorer.scene.log import METRICS
 from world4scorer.scene.store import SceneStore
 
 FORMAT, VERSION = "evaluation", 1
-INDEX, CHOICES = "results.json", "choices.npz"
+INDEX, CHOICES, SUBMISSION = "results.json", "choices.npz", "submission.pkl"
 Plans = dict[str, dict[str, np.ndarray]]  # By selection, then by token.
 
 
@@ -52,16 +53,23 @@ def evaluate(
         note(f"{store.path} has no annotations, so its plans are saved and not scored.")
     about = {"source": store.source, "left_out": len(store) - len(tokens)}
     inputs = {"scenes": str(store.path), "runs": {name: str(run.absolute()) for name, run in named.items() if run}}
+    loaded = {name: Planner.load(run) for name, run in named.items() if run}
     with exclusive(out):
         if (out / INDEX).exists() and not overwrite and read_document(out / INDEX, FORMAT, VERSION)["inputs"] != inputs:
             raise InputError(
                 f"{out} holds the evaluation of other runs or scenes. Choose another folder, or pass --overwrite."
             )
+        # Until the new results are whole, the old ones are kept but no longer pass for those of the files here.
+        for stale in (out / INDEX, out / SUBMISSION):
+            if stale.exists():
+                stale.replace(stale.with_suffix(".previous"))
         planners: dict[str, Any] = {}
         scored: dict[str, dict[str, Results]] = {}
         for name, run in named.items():
+            if overwrite:
+                shutil.rmtree(out / name / "pools", ignore_errors=True)
             plans, entry = (
-                _run_plans(run, store, tokens, metrics, out / name)
+                _run_plans(loaded[name], run, store, tokens, metrics, out / name)
                 if run
                 else (_baseline_plans(name, store, tokens, metrics), {})
             )
@@ -69,13 +77,14 @@ def evaluate(
             planners[name] = {**_headline(scored[name]), **entry}
             if team and len(planners) == 1:
                 leaderboard = submit(
-                    out / "submission.pkl", store, plans["epdms" if store.has_second_stage else "pdms"], team
+                    out / SUBMISSION, store, plans["epdms" if store.has_second_stage else "pdms"], team
                 )
-                note(f"Wrote {out / 'submission.pkl'} for the {leaderboard} leaderboard.")
+                note(f"Wrote {out / SUBMISSION} for the {leaderboard} leaderboard.")
         first, *others = scored
         differences = {other: _differences(scored[first], scored[other]) for other in others}
         content = {**about, "inputs": inputs, "scenes": len(tokens), "planners": planners, "differences": differences}
         write_document(out / INDEX, FORMAT, VERSION, content)
+        (out / INDEX).with_suffix(".previous").unlink(missing_ok=True)
     return content
 
 
@@ -116,17 +125,17 @@ def _baseline_plans(name: str, store: SceneStore, tokens: Sequence[str], metrics
 
 
 def _run_plans(
-    run: Path, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
+    planner: Planner, run: Path, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
 ) -> tuple[Plans, dict[str, Any]]:
-    planner, record = Planner.load(run), read_run(run)[1]
+    record = read_run(run)[1]
     pools = make_pools(planner, run, store, tokens, metrics, folder / "pools")
     chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
     with atomic(folder / CHOICES) as temporary:
         np.savez(temporary, tokens=np.array(tokens), **chosen)  # type: ignore[arg-type]
-    trained_on = set(record["data"]["training_logs"])
+    trained_on = {*record["data"]["training_logs"], *record["data"]["validation_logs"]}
     seen = sum(store.entry(token).name in trained_on for token in tokens)
     if seen:
-        note(f"{run} was trained on the logs of {seen} of these {len(tokens)} scenes, so its scores measure fit.")
+        note(f"{run} trained or validated on the logs of {seen} of these {len(tokens)} scenes: its scores show fit.")
     if not record["finished"]:
         note(f"{run} has not finished training; these are its weights of step {record.get('chosen_step')}.")
     entry: dict[str, Any] = {"scenes_seen_in_training": seen, "settings": record["settings"]}

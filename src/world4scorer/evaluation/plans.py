@@ -66,6 +66,8 @@ def _check_conventions(plans: Mapping[str, np.ndarray], store: SceneStore, path:
 
 
 def _expected(store: SceneStore, two_stage: bool) -> dict[str, list[str]]:
+    if store.source.get("missing_scenes") or store.source.get("missing_logs"):
+        raise InputError(f"{store.path} was prepared with --partial, and a submission needs every scene of its split.")
     stages = [[token for token in store if store[token].synthetic == second] for second in (False, True)]
     return dict(zip(STAGE_KEYS, stages)) if two_stage else {V1_KEY: stages[0]}
 

@@ -18,10 +18,16 @@ from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import WEIGHTS
 from world4scorer.scene.store import SceneStore
+from world4scorer.workers import map_in_threads
 
 TRUTH = ("score", *SUB_SCORES)  # The last axis of `true_v1` and `true_v2`.
 # How each reported score chooses its plan: the weights, and whether to re-rank.
-SELECTIONS = {"pdms": ("v1", False), "epdms": ("v2", True), "epdms_framewise": ("v2", False)}
+SELECTIONS = {
+    "pdms": ("v1", False),
+    "epdms": ("v2", True),
+    "epdms_framewise": ("v2", False),
+    "pdms_reranked": ("v1", True),
+}
 
 
 def make_pools(
@@ -29,8 +35,8 @@ def make_pools(
 ) -> dict[str, np.ndarray]:
     """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
     digest = hashlib.sha256((run / WEIGHTS).read_bytes())
-    digest.update(repr((store.info["arrays"], list(tokens), planner.settings)).encode())
-    chunk = 4 if planner.settings.preset.encoder == "dinov2" else 64
+    digest.update(repr((store.digest, list(tokens), planner.settings)).encode())
+    chunk = 8 if planner.settings.preset.encoder == "dinov2" else 64
     work = partial(_pool, planner, store, tokens, metrics)
     return fill_arrays(folder, digest.hexdigest(), len(tokens), work, f"Planning with {run.name}", chunk, workers=1)
 
@@ -53,7 +59,7 @@ def _pool(
     planner: Planner, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], rows: range
 ) -> dict[str, np.ndarray]:
     scenes = [store[tokens[row]] for row in rows]
-    pools = planner.propose([observe_for(planner.settings, scene) for scene in scenes])
+    pools = planner.propose(map_in_threads(partial(observe_for, planner.settings), scenes))
     arrays = {"candidates": pools.candidates, "logits": pools.logits, "states": pools.states.astype(np.float16)}
     for metric in metrics:
         truth = arrays[f"true_{metric}"] = np.full((*pools.logits.shape[:2], len(TRUTH)), np.nan, np.float32)

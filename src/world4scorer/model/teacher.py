@@ -10,6 +10,7 @@ from PIL import Image
 
 from world4scorer.model.encoder import make_backbone, normalise
 from world4scorer.settings import Preset
+from world4scorer.workers import map_in_threads
 
 TARGET_WIDTH = 384
 _THUMBNAIL = (24, 16)
@@ -34,7 +35,7 @@ class Teacher:
             small = [np.asarray(picture.convert("L").resize(_THUMBNAIL, Image.Resampling.BOX)) for picture in pictures]
             grey = np.reshape(small, (len(small), TARGET_WIDTH)).astype(np.float32) / 255
             return grey - grey.mean(axis=1, keepdims=True)
-        squares = torch.from_numpy(np.stack([self._square(picture) for picture in pictures])).to(self._device)
+        squares = torch.from_numpy(np.stack(map_in_threads(self._square, pictures))).to(self._device)
         with torch.no_grad():
             return self._backbone.forward_features(normalise(squares)).mean(dim=1).cpu().numpy()
 

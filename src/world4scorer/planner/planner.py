@@ -16,6 +16,7 @@ from world4scorer.planner.run import WEIGHTS, read_run
 from world4scorer.planner.selection import InertialReranker, utility
 from world4scorer.scene.observation import Observation
 from world4scorer.settings import Settings
+from world4scorer.workers import map_in_threads
 
 
 class Network(Protocol):
@@ -67,7 +68,7 @@ class Planner:
         return self.choose(observation, pools.candidates[0], pools.logits[0])
 
     def propose(self, observations: Sequence[Observation]) -> Pools:
-        images = np.stack([input_images(observation, self.settings.preset) for observation in observations])
+        images = np.stack(map_in_threads(lambda seen: input_images(seen, self.settings.preset), observations))
         routed = self.settings.recipe.route_point_m > 0
         return Pools(*self.network.predict(images, np.stack([seen.status(routed) for seen in observations])))
 

@@ -7,15 +7,32 @@ import numpy as np
 from world4scorer.errors import InputError
 from world4scorer.prepare.reference import plan_references, settle_scene
 from world4scorer.prepare.route import Router
-from world4scorer.readers.drive import Drive, Layout, Moment
+from world4scorer.readers.drive import Drive, Layout
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import BOX, FRAME, FUTURE_FRAMES, LIGHT, SCENE, Log, pack_strings, spans
 from world4scorer.scene.map import LANE_CONNECTOR
 from world4scorer.scene.scene import Scene
 
 
+def lay_out(drive: Drive, router: Router, skip_failures: bool = False) -> Drive:
+    """Give each scorable moment its route and centre line."""
+    moments = []
+    for moment in drive.moments:
+        try:
+            if not moment.layout and moment.route and moment.future >= min(FUTURE_FRAMES):
+                moment = moment._replace(
+                    layout=router.lay_out(drive.frames[moment.frame].pose, drive.vehicle, moment.route)
+                )
+            moments.append(moment)
+        except InputError as error:
+            if not skip_failures:
+                where = f"Scene {moment.token} of log {drive.name}"
+                raise InputError(f"{where} cannot be prepared: {error}. Pass --partial to go on without it.") from error
+    return drive._replace(moments=moments)
+
+
 def assemble(drive: Drive, router: Router) -> Log:
-    layouts = [_layout(drive, moment, router) for moment in drive.moments]
+    layouts = [moment.layout or Layout((), (), (), ()) for moment in lay_out(drive, router).moments]
     log = _pack(drive, layouts, router)
     for index, moment in enumerate(drive.moments):
         scene = Scene(moment.token, drive.name, router.map, log, index)
@@ -25,15 +42,6 @@ def assemble(drive: Drive, router: Router) -> Log:
             plan_references(scene, router.shapes)
         settle_scene(scene)
     return log
-
-
-def _layout(drive: Drive, moment: Moment, router: Router) -> Layout:
-    if moment.layout or not moment.route or moment.future < min(FUTURE_FRAMES):
-        return moment.layout or Layout((), (), (), ())
-    try:
-        return router.lay_out(drive.frames[moment.frame].pose, drive.vehicle, moment.route)
-    except InputError as error:
-        raise InputError(f"Scene {moment.token} of log {drive.name} cannot be prepared: {error}.") from error
 
 
 def _pack(drive: Drive, layouts: list[Layout], router: Router) -> Log:

@@ -22,7 +22,7 @@ from world4scorer.scene.scene import Scene
 MAX_OFFSET_M = 1.5  # Proposals run at most 1 m beside the centre line,
 MAX_SPEED_GAIN_MPS = 8.0  # and speed up by at most 1.5 m/s² for 4 s.
 MOVING_MPS = 4.0
-MAX_CRAWLING_SHARE = 0.5
+MAX_CRAWLING_SHARE, FEWEST_JUDGED = 0.5, 10
 _ADVICE = "Prepare the scenes from the logs instead, or rebuild the cache with another NumPy."
 
 
@@ -49,7 +49,7 @@ def check_reference(scene: Scene, path: Path) -> bool | None:
 
 def check_crawling(crawls: Sequence[bool | None], source: Path) -> None:
     moving = [crawl for crawl in crawls if crawl is not None]
-    if len(moving) >= 3 and sum(moving) > MAX_CRAWLING_SHARE * len(moving):
+    if len(moving) >= FEWEST_JUDGED and sum(moving) > MAX_CRAWLING_SHARE * len(moving):
         raise InputError(
             f"The reference plans in {source} are implausible: in {sum(moving)} of the {len(moving)} scenes where the "
             f"ego is moving, PDM-Closed settles at a crawl, as it does on a faulty numeric stack. {_ADVICE}"

@@ -12,13 +12,13 @@ import numpy as np
 from filelock import FileLock
 
 from world4scorer.files import atomic
-from world4scorer.prepare.assemble import assemble
+from world4scorer.prepare.assemble import assemble, lay_out
 from world4scorer.prepare.cache_check import check_reference
 from world4scorer.prepare.route import Router
-from world4scorer.prepare.sources import CACHE, LOG, Source, Unit
+from world4scorer.prepare.sources import CACHE, LOG, SYNTHETIC, SYNTHETIC_CLIP, Source, Unit
 from world4scorer.readers.drive import Drive
 from world4scorer.readers.metric_cache import CACHE_FILES, map_from_caches, place_on_map, read_cache
-from world4scorer.readers.navsim_logs import read_log, read_synthetic_scene
+from world4scorer.readers.navsim_logs import read_clips, read_log, read_synthetic_scene
 from world4scorer.readers.nuplan_map import map_file, read_map
 from world4scorer.scene.log import LOG_DTYPES, Log
 from world4scorer.scene.map import MAP_DTYPES, Map
@@ -70,7 +70,7 @@ class Parts:
         unit = self._source.units[position]
         note = self.folder / f"{position}.json"
         if not note.exists():
-            made = self._import_caches(unit) if unit.kind == CACHE else self._prepare_log(unit)
+            made = self._import_caches(unit) if unit.kind == CACHE else self._prepare_logs(unit)
             for count, (log, about) in enumerate(made):
                 about["log"] = f"{position}-{count}.log"
                 _save(self.folder / about["log"], log)
@@ -78,23 +78,30 @@ class Parts:
                 temporary.write_text(json.dumps([about for _, about in made]))
         return json.loads(note.read_text())
 
-    def _prepare_log(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
+    def _prepare_logs(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
+        made = []
+        for drive, links in self._read(unit):
+            if drive.moments:
+                name, router = self._city(drive.map_name)
+                usable = lay_out(drive, router, self._source.partial)
+                failed = sorted(
+                    {moment.token for moment in drive.moments} - {moment.token for moment in usable.moments}
+                )
+                made.append((assemble(usable, router), {**_about(usable, name), **links, "failed": failed}))
+        return made
+
+    def _read(self, unit: Unit) -> list[tuple[Drive, dict[str, Any]]]:
+        """A file's drives, with the tokens by which synthetic scenes and their originals find each other."""
         split = self._source.split
         if unit.kind == LOG:
             drive, ends = read_log(unit.path, split)
-            links: dict[str, Any] = {"ends": ends}
-        else:
-            drive, follows = read_synthetic_scene(unit.path)
-            links = {"follows": follows}
-            lists = ((split.logs, drive.name), (split.synthetic_tokens, token := drive.moments[0].token))
-            if any(
-                names is not None and name not in names for names, name in (*lists, (split.stage_two_tokens, token))
-            ):
-                return []
-        if not drive.moments:
-            return []
-        name, router = self._city(drive.map_name)
-        return [(assemble(drive, router), {**_about(drive, name), **links})]
+            return [(drive, {"ends": ends})]
+        if unit.kind != SYNTHETIC:
+            return [(drive, {}) for drive in read_clips(unit.path, split, unit.kind == SYNTHETIC_CLIP)]
+        drive, follows = read_synthetic_scene(unit.path)
+        token = drive.moments[0].token
+        lists = ((split.logs, drive.name), (split.synthetic_tokens, token), (split.stage_two_tokens, token))
+        return [(drive, {"follows": follows})] if all(names is None or name in names for names, name in lists) else []
 
     def _import_caches(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
         split = self._source.split
@@ -138,4 +145,4 @@ class Parts:
 
 def _about(drive: Drive, map_name: str) -> dict[str, Any]:
     tokens = [moment.token for moment in drive.moments]
-    return {"name": drive.name, "map": map_name, "tokens": tokens, "synthetic": drive.moments[0].synthetic}
+    return {"name": drive.name, "map": map_name, "tokens": tokens, "synthetic": any(m.synthetic for m in drive.moments)}

@@ -18,7 +18,7 @@ from world4scorer.progress import note, track
 from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, group_tokens, write_store
 from world4scorer.workers import map_in_processes
 
-_BYTES_PER_SCENE, _SECONDS_PER_SCENE = 30_000, 0.006  # For the estimate only.
+_BYTES_PER_SCENE, _SECONDS_PER_SCENE, _LOG_BYTES_PER_FRAME = 25_000, 0.005, 20_000  # For the estimate only.
 
 
 def prepare(
@@ -37,9 +37,7 @@ def prepare(
             return store
         parts = Parts(target / f".parts-{job}", source)
         parts.folder.mkdir(exist_ok=True)
-        if tokens := source.split.tokens:
-            size_gb, minutes = len(tokens) * _BYTES_PER_SCENE / 1e9, len(tokens) * _SECONDS_PER_SCENE / 60
-            note(f"Preparing {len(tokens):,} scenes: expect {size_gb:.1f} GB and {minutes:.1f} minutes of one core.")
+        _estimate(source)
         made: list[dict[str, Any]] = []
         results = map_in_processes(parts.make, range(len(source.units)), workers)
         for unit, logs in zip(source.units, track(results, "Preparing", len(source.units))):
@@ -51,21 +49,29 @@ def prepare(
     return SceneStore(target)
 
 
+def _estimate(source: Source) -> None:
+    log_bytes = sum(unit.path.stat().st_size for unit in source.units)
+    scenes = len(source.split.tokens or ()) or log_bytes // _LOG_BYTES_PER_FRAME // source.split.interval
+    if scenes >= 5000:
+        size_gb, minutes = scenes * _BYTES_PER_SCENE / 1e9, scenes * _SECONDS_PER_SCENE / 60
+        note(f"About {scenes:,} scenes: expect {size_gb:.1f} GB and {minutes:.1f} minutes, shared among the cores.")
+
+
 def _fingerprint(source: Source) -> str:
     maps = sorted(source.maps.glob("*/*/map.gpkg")) if source.maps else []
     files = stamp([*maps, *(path for unit in source.units for path in source_files(unit))])
-    facts = [VERSION, asdict(source.split), files, [str(unit.image_root) for unit in source.units]]
+    facts = [VERSION, asdict(source.split), source.partial, files, [str(unit.image_root) for unit in source.units]]
     return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]
 
 
 def _select(made: list[dict[str, Any]], source: Source) -> list[dict[str, Any]]:
     """Apply the split's rules that span files."""
-    split, originals, ends, count = source.split, [], set(), 0
+    split, originals, ends, count = source.split, [], set[Any](), 0
     for about in made:
         room = len(about["tokens"]) if split.max_scenes is None else split.max_scenes - count
         if not about["synthetic"] and room > 0:
             originals.append({**about, "tokens": about["tokens"][:room]})
-            ends.update(about.get("ends", ())[:room])
+            ends.update(about.get("ends", {}).get(token) for token in about["tokens"][:room])
             count += len(originals[-1]["tokens"])
     listed = split.synthetic_tokens is not None
     return originals + [
@@ -86,7 +92,8 @@ def _merge(
     groups = [group for group in split.groups if group[0] in tokens or group[1] in tokens]
     grouped = {token for group in groups for token in group_tokens(group)}
     whole_split = split.max_scenes is None and not options.logs
-    missing = sorted(((split.tokens if whole_split and split.tokens else set()) | grouped) - tokens)
+    listed = {*(split.tokens or ()), *((split.synthetic and split.stage_two_tokens) or ())} if whole_split else set()
+    missing = sorted(grouped.union(listed, *(about.get("failed", ()) for about in made)) - tokens)
     if missing and not options.partial:
         raise InputError(
             f"{root} lacks {len(missing)} scenes of the split {split.name}, such as {missing[0]}. "

@@ -11,12 +11,13 @@ from world4scorer.errors import InputError
 from world4scorer.files import read_document
 from world4scorer.readers.metric_cache import CACHE_FILES
 from world4scorer.readers.nuplan_map import MAP_INDEX
-from world4scorer.readers.splits import SPLIT_FOLDER, Split, find_split, read_split, validation_logs
+from world4scorer.readers.splits import DEVKIT_CONFIG, Split, find_split, read_split, validation_logs
 
 MARKER = "world4scorer.json"  # Left by data sets that only borrow the NAVSIM layout.
 MARKER_FORMAT, MARKER_VERSION = "generated data set", 1
 TOWN_SOURCE = "the built-in town"
-LOG, SYNTHETIC, CACHE = "log", "synthetic", "cache"
+LOG, SYNTHETIC, CLIPS, SYNTHETIC_CLIP, CACHE = "log", "synthetic", "clips", "synthetic clip", "cache"
+_PRIVATE = "private"  # How the data splits without annotations begin.
 
 
 class Options(NamedTuple):
@@ -48,6 +49,7 @@ class Source(NamedTuple):
     split: Split
     maps: Path | None
     missing_logs: list[str]
+    partial: bool
 
 
 def find_source(root: Path, options: Options) -> Source:
@@ -72,7 +74,7 @@ def find_source(root: Path, options: Options) -> Source:
         )
     if split.synthetic and not cached:
         units += _synthetic_units(home, split, options)
-    return Source(kind, units, split, _maps(home, options, required=not cached), missing)
+    return Source(kind, units, split, _maps(home, options, required=not cached), missing, options.partial)
 
 
 def _origin(home: Path) -> str:
@@ -85,12 +87,12 @@ def _origin(home: Path) -> str:
 
 
 def _split(root: Path, options: Options) -> Split:
-    split = Split(validation_logs=validation_logs([root / "config/train_test_split"]))
+    own = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
+    devkit = [options.devkit / DEVKIT_CONFIG] if options.devkit else []
     if options.split:
-        folders = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
-        split = read_split(
-            find_split(options.split, folders + ([options.devkit / SPLIT_FOLDER] if options.devkit else []))
-        )
+        split = read_split(find_split(options.split, own + [config / "common/train_test_split" for config in devkit]))
+    else:
+        split = Split(validation_logs=validation_logs(own + [config / "training" for config in devkit]))
     if options.logs:
         if unknown := split.logs is not None and sorted(set(options.logs) - split.logs):
             raise InputError(f"The split {split.name} has no log {unknown[0]}.")
@@ -103,19 +105,14 @@ def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[U
     if (root / "navsim_logs").is_dir() or root.name == "navsim_logs":
         home = root.parent if root.name == "navsim_logs" else root
         folders = sorted((home / "navsim_logs").glob(split.data_split or "*"), reverse=True)
-        if not folders and split.synthetic:  # The private split keeps its logs with its synthetic scenes.
-            folders = list((home / split.name).glob("openscene_meta_datas"))
+        folders = [folder for folder in folders if split.data_split or not folder.name.startswith(_PRIVATE)]
     else:
         home, folders = root.parents[1] if root.parent.name == "navsim_logs" else root, [root]
     units = []
     for folder in folders:
-        blobs = (
-            folder.parent / "sensor_blobs"
-            if folder.name == "openscene_meta_datas"
-            else home / "sensor_blobs" / folder.name
-        )
-        images = None if options.draw_cameras else (options.images or blobs).absolute()
-        units += [Unit(LOG, path, images, folder.name) for path in sorted(folder.glob("[!.]*.pkl"))]
+        images = None if options.draw_cameras else (options.images or home / "sensor_blobs" / folder.name).absolute()
+        kind = CLIPS if (split.data_split or folder.name).startswith(_PRIVATE) else LOG
+        units += [Unit(kind, path, images, folder.name) for path in sorted(folder.glob("[!.]*.pkl"))]
     if not units:
         expected = f"navsim_logs/{split.data_split or '<split>'}/*.pkl"
         raise InputError(f"{root} holds no logs ({expected}, or *.pkl) and no metric cache (<log>/{CACHE_FILES}).")
@@ -123,17 +120,17 @@ def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[U
 
 
 def _synthetic_units(home: Path, split: Split, options: Options) -> list[Unit]:
-    name = "synthetic_scene_pickles"
+    private = (split.data_split or "").startswith(_PRIVATE)
+    kind, name = (SYNTHETIC_CLIP, "openscene_meta_datas") if private else (SYNTHETIC, "synthetic_scene_pickles")
     found = [options.synthetic] if options.synthetic else [path.parent for path in home.glob(f"*/{name}")]
+    # Another split's folder is harmless: none of its scenes is listed, and the missing ones are reported.
     found = [folder for folder in found if folder.name == split.name] or found
     if len(found) != 1 or not (found[0] / name).is_dir():
         raise InputError(
             f"The split {split.name} has synthetic scenes. Name the folder that holds {name}/ with --synthetic."
         )
     images = None if options.draw_cameras else (found[0] / "sensor_blobs").absolute()
-    return [
-        Unit(SYNTHETIC, path, images, split.data_split or "") for path in sorted((found[0] / name).glob("[!.]*.pkl"))
-    ]
+    return [Unit(kind, path, images, split.data_split or "") for path in sorted((found[0] / name).glob("[!.]*.pkl"))]
 
 
 def _maps(home: Path, options: Options, required: bool) -> Path | None:

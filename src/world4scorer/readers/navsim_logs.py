@@ -1,4 +1,4 @@
-"""OpenScene logs, and NAVSIM v2's synthetic second-stage scenes."""
+"""OpenScene logs, NAVSIM v2's synthetic second-stage scenes, and its private test clips."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _KIND = {name: kind for kind, name in enumerate(KINDS)}
 _RED = 2  # nuPlan's TrafficLightStatusType.
 
 
-def read_log(path: Path, split: Split) -> tuple[Drive, list[str]]:
+def read_log(path: Path, split: Split) -> tuple[Drive, dict[str, str]]:
     """The split's scenes in one log, and the token of each one's last frame, by which synthetic scenes find it."""
     raw = load_pickle(path)
     with expecting(path, "an OpenScene log (a list of frames)"):
@@ -31,7 +31,7 @@ def read_log(path: Path, split: Split) -> tuple[Drive, list[str]]:
         chosen = [
             now
             for now in (start + HISTORY_FRAMES for start in starts)
-            if (len(raw[now]["roadblock_ids"]) or not split.has_route) and split.lists(raw[now]["token"])
+            if (_route(raw[now]) or not split.has_route) and split.lists(raw[now]["token"])
         ]
         futures = {now: min(max(FUTURE_FRAMES), len(raw) - 1 - now) for now in chosen}
         annotated = {index for now in chosen for index in range(now, now + futures[now] + 1)}
@@ -40,13 +40,13 @@ def read_log(path: Path, split: Split) -> tuple[Drive, list[str]]:
         moments = []
         for now in chosen:
             future = futures[now] if all(raw[now + k].get("anns") for k in range(futures[now] + 1)) else 0
-            route = [int(block) for block in raw[now]["roadblock_ids"]]
+            route = _route(raw[now])
             moments.append(Moment(str(raw[now]["token"]), position[now], HISTORY_FRAMES, future, future, route))
         frames = [_logged_frame(raw[index], index in annotated) for index in kept]
         check_frames(frames)
         first: Any = raw[chosen[0]] if chosen else {"map_location": "", "cams": {}}
         drive = Drive(path.stem, map_name(first["map_location"]), frames, moments, _cameras(first["cams"]))
-        return drive, [str(raw[now + split.future_frames]["token"]) for now in chosen]
+        return drive, {str(raw[now]["token"]): str(raw[now + split.future_frames]["token"]) for now in chosen}
 
 
 def read_synthetic_scene(path: Path) -> tuple[Drive, str]:
@@ -68,12 +68,35 @@ def read_synthetic_scene(path: Path) -> tuple[Drive, str]:
             frames.append(Frame(time_us, frames[-1].pose, boxes=boxes, tracks=tracks, lights=red))
         frames = frames[: now + 1 + FUTURE_FRAMES[-1]]
         check_frames(frames)
-        route = [int(block) for block in raw["frames"][now]["roadblock_ids"]]
+        route = _route(raw["frames"][now])
         future = len(frames) - 1 - now if annotated else 0
         moment = Moment(str(about["initial_token"]), now, HISTORY_FRAMES, future, 0, route, synthetic=True)
         cameras = _cameras(raw["frames"][now]["camera_dict"])
         drive = Drive(str(about["log_name"]), map_name(about["map_name"]), frames, [moment], cameras)
         return drive, str(about["corresponding_original_scene"])
+
+
+def read_clips(path: Path, split: Split, synthetic: bool) -> list[Drive]:
+    """The private test split: clips of five frames without annotations, whose last two are scenes.
+
+    Its first stage is one file of many clips, and its second a file for each.
+    """
+    raw = load_pickle(path)
+    with expecting(path, "a file of private test clips"):
+        clips: dict[str, list[Any]] = {}
+        for frame in raw if synthetic else sorted(raw, key=lambda frame: frame["frame_idx"]):
+            clips.setdefault("" if synthetic else frame["scene_token"], []).append(frame)
+        drives, listed = [], split.stage_two_tokens if synthetic else split.tokens
+        for clip in (clip for clip in clips.values() if len(clip) == HISTORY_FRAMES + 2):
+            tokens = {now: str(clip[now]["token"]) for now in (HISTORY_FRAMES, HISTORY_FRAMES + 1)}
+            tokens = {now: token for now, token in tokens.items() if listed is None or token in listed}
+            moments = [Moment(token, now, HISTORY_FRAMES, 0, 0, synthetic=synthetic) for now, token in tokens.items()]
+            frames, last = [_logged_frame(frame, False) for frame in clip], clip[-1]
+            check_frames(frames)
+            drives.append(
+                Drive(str(last["log_name"]), map_name(last["map_location"]), frames, moments, _cameras(last["cams"]))
+            )
+        return sorted(drives, key=lambda drive: (drive.name, drive.frames[0].time_us))
 
 
 def devkit_boxes(objects: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
@@ -102,6 +125,11 @@ def check_frames(frames: Sequence[Frame]) -> None:
             raise ValueError(f"its frames are out of order at timestamp {frame.time_us}")
         if len(frame.pose) != 3 or len(frame.motion) != 4 or not math.isfinite(sum(frame.pose) + sum(frame.motion)):
             raise ValueError(f"the ego's pose or motion at timestamp {frame.time_us} is incomplete or not finite")
+
+
+def _route(raw: dict[str, Any]) -> list[int]:
+    """OpenScene writes a missing route as an empty list, or as one blank or "None"."""
+    return [int(block) for block in raw["roadblock_ids"] if block not in ("", "None")]
 
 
 def _logged_frame(raw: dict[str, Any], annotated: bool) -> Frame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +47,17 @@ def read_map(path: Path) -> Map:
         raise InputError(f"{path} is not a usable nuPlan map: {error}") from error
 
 
+@cache
+def _projection(srs: int, target: str) -> Transformer:
+    return Transformer.from_crs(f"EPSG:{srs}", target, always_xy=True)
+
+
 class _Package:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         query = "SELECT table_name, column_name, srs_id FROM gpkg_geometry_columns"
         self.tables = {table: (column, srs) for table, column, srs in database.execute(query)}
-        target = dict(database.execute("SELECT key, value FROM meta"))["projectedCoordSystem"]
-        sources = {srs for table, (_, srs) in self.tables.items() if srs > 0}
-        self._projections = {srs: Transformer.from_crs(f"EPSG:{srs}", target, always_xy=True) for srs in sources}
+        self._target = dict(database.execute("SELECT key, value FROM meta"))["projectedCoordSystem"]
 
     def rows(self, table: str, *columns: str) -> list[Any]:
         """The named columns in map row order. Keys arrive as integers, floats or text, and leave as integers."""
@@ -66,7 +70,7 @@ class _Package:
         column, srs = self.tables[table]
         blobs = self._database.execute(f'SELECT "{column}" FROM {table} ORDER BY fid')
         wkb = [blob and blob[8 + _ENVELOPE_BYTES[blob[3] >> 1 & 7] :] for (blob,) in blobs]
-        project = self._projections[srs].transform
+        project = _projection(srs, self._target).transform
         shapes = shapely.from_wkb(np.array(wkb, dtype=object))
         return shapely.transform(shapes, lambda points: np.column_stack(project(*points.T)))
 
@@ -77,10 +81,11 @@ def _features(package: _Package) -> list[Feature]:
         if table in PLAIN_LAYERS or table in package.tables:
             shapes = package.shapes(table)
             found = zip(package.rows(table, "fid"), shapes)
-            features += [Feature(kind, fid, shape) for (fid,), shape in found if shape]
+            features += [Feature(kind, fid, shape) for (fid,), shape in found]
 
     points, owner = shapely.get_coordinates(shapes := package.shapes("baseline_paths"), return_index=True)
-    lines = np.split(points, np.searchsorted(owner, np.arange(1, len(shapes))))
+    pieces = np.split(points, np.searchsorted(owner, np.arange(1, len(shapes))))
+    lines = [line if len(line) > 1 else None for line in pieces]
     keys = package.rows("baseline_paths", "lane_fid", "lane_connector_fid")
     # Reversed, so that the first of two rows for one lane wins.
     lane_lines = {lane: line for (lane, _), line in zip(keys[::-1], lines[::-1])}
@@ -91,7 +96,10 @@ def _features(package: _Package) -> list[Feature]:
         features.append(Feature(layer.LANE, fid, shape, lane_lines.get(fid), _limit(limit), block))
 
     table = "gen_lane_connectors_scaled_width_polygons"
-    outlines = {fid: shape for (fid,), shape in zip(package.rows(table, "lane_connector_fid"), package.shapes(table))}
+    outlines = {
+        fid: shape
+        for (fid,), shape in zip(package.rows(table, "lane_connector_fid")[::-1], package.shapes(table)[::-1])
+    }
     links = ("lane_group_connector_fid", "exit_lane_fid", "entry_lane_fid")
     for fid, limit, *ids in package.rows("lane_connectors", "fid", "speed_limit_mps", *links):
         if fid in outlines:
@@ -101,7 +109,7 @@ def _features(package: _Package) -> list[Feature]:
     rows = package.rows("lane_group_connectors", "fid", "from_lane_group_fid", "to_lane_group_fid")
     for (fid, before, after), shape in zip(rows, package.shapes("lane_group_connectors")):
         features.append(Feature(layer.ROADBLOCK_CONNECTOR, fid, shape, before=before, after=after))
-    return features
+    return [feature for feature in features if feature.shape]  # Nothing can lie in one without a polygon.
 
 
 def _limit(value: float | None) -> float:

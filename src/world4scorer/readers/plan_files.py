@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from world4scorer.errors import InputError
 from world4scorer.files import atomic, read_json
@@ -48,10 +49,11 @@ def _read_arrays(path: Path) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GB")
-        with np.load(path) as arrays:
-            if "tokens" not in arrays:
-                return dict(arrays)
-            tokens, poses = arrays["tokens"], arrays["poses" if "poses" in arrays else "trajectories"]
+            # Member by member, since NumPy 1.23 takes quadratic time over an archive's keys.
+            arrays = {m.filename.removesuffix(".npy"): npy.read_array(archive.open(m)) for m in archive.infolist()}
+        if "tokens" not in arrays:
+            return arrays
+        tokens, poses = arrays["tokens"], arrays["poses" if "poses" in arrays else "trajectories"]
         if tokens.dtype.kind not in "SU" or tokens.ndim != 1 or len(tokens) != len(poses):
             raise ValueError(f"its {tokens.size} tokens must be strings, one for each of its {len(poses)} plans")
     except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, EOFError, MemoryError) as error:

@@ -13,7 +13,7 @@ from world4scorer.errors import InputError
 from world4scorer.readers.pickles import expecting
 from world4scorer.scene.log import HISTORY_FRAMES
 
-SPLIT_FOLDER = "navsim/planning/script/config/common/train_test_split"
+DEVKIT_CONFIG = "navsim/planning/script/config"
 LOG_LISTS = "default_train_val_test_log_split.yaml"
 # Every scalar stays text, since a token such as 1234e56789012345 would otherwise become a number.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -84,7 +84,9 @@ def read_split(path: Path) -> Split:
             synthetic_tokens=_names(rules, "synthetic_scene_tokens"),
             stage_two_tokens=_names(rules, "reactive_synthetic_initial_tokens"),
             groups=tuple((now, before, tuple((a, b) for a, b in pairs)) for now, before, pairs in groups),
-            validation_logs=validation_logs([path.parent, path.absolute().parent.parent.parent / "training"]),
+            validation_logs=validation_logs(
+                [path.parent, *(up / "training" for up in list(path.absolute().parents)[:4])]
+            ),
         )
 
 

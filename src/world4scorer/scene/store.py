@@ -56,6 +56,11 @@ class SceneStore(Mapping[str, Scene]):
         return self.info["source"]
 
     @property
+    def digest(self) -> str:
+        """Changes with the scenes' content, but not when the same data is prepared again."""
+        return f"{self._logs.digest:08x}{self._maps.digest:08x}-{self.source['cameras']}"
+
+    @property
     def groups(self) -> list[Any]:
         """A two-stage split's groups: [now, previous, [[now, previous], ...]], as tokens."""
         return self.info.get("groups", [])

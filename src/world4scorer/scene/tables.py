@@ -56,6 +56,7 @@ class Table:
             self._index = [[0] * index.shape[1], *index.tolist()]
         except (OSError, ValueError, EOFError, IndexError) as error:
             raise self._damaged(str(error)) from error
+        self.digest = checksum([index])
         self._records: dict[int, Any] = {}
 
     def __getitem__(self, position: int) -> Any:

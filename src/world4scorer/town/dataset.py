@@ -50,8 +50,8 @@ class Part(NamedTuple):
 
 PARTS = {
     "train": Part("trainval", "us-ma-boston", "9.12.1817", 32619, "berlin", 300, 2),
-    "validation": Part("trainval", "us-pa-pittsburgh-hazelwood", "9.17.1937", 32617, None, 200, 1),
-    "test": Part("test", "us-nv-las-vegas-strip", "9.15.1915", 32611, "braunschweig", 200, 1),
+    "validation": Part("trainval", "us-pa-pittsburgh-hazelwood", "9.17.1937", 32617, None, 125, 1),
+    "test": Part("test", "us-nv-las-vegas-strip", "9.15.1915", 32611, "braunschweig", 125, 1),
 }
 _UNUSED_MAP = Part("", "sg-one-north", "9.17.1964", 32648, None, 0, 0)  # The devkit opens all four.
 _ORIGIN, _PITCH_M, _ROW = (330_000.0, 4_500_000.0), 2048.0, 44

@@ -50,7 +50,7 @@ class Roads:
         keys = [key for edge, following in zip(edges, edges[1:]) for key in (edge, (edge, following))]
         return [self.blocks[key] for key in (*keys, edges[-1])]
 
-    def _add(self, kind: int, shape: Any, *details: Any, **links: int) -> int:
+    def _add(self, kind: int, shape: Any, *details: Any, **links: Any) -> int:
         self.features.append(Feature(kind, next(self._ids), shape, *details, **links))
         return self.features[-1].id
 

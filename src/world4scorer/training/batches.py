@@ -14,6 +14,7 @@ from world4scorer.planner.inputs import input_images, observe_for
 from world4scorer.scene.observation import mirror_status
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
+from world4scorer.workers import map_in_threads
 
 MIRROR = np.array([1, -1, -1], np.float32)  # Of a pose.
 
@@ -42,8 +43,11 @@ class Batches(Dataset[dict[str, np.ndarray]]):
         """Images and statuses, not augmented."""
         if "images" in self.examples:
             return self.examples["images"][rows], self.examples["status"][rows]
-        seen = (observe_for(self.settings, self.store[self.tokens[row]]) for row in rows)
-        return np.stack([input_images(one, self.settings.preset) for one in seen]), self.examples["status"][rows]
+        scenes = [self.store[self.tokens[row]] for row in rows]
+        images = map_in_threads(
+            lambda scene: input_images(observe_for(self.settings, scene), self.settings.preset), scenes
+        )
+        return np.stack(images), self.examples["status"][rows]
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         preset, examples = self.settings.preset, self.examples

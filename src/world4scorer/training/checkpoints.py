@@ -46,7 +46,7 @@ class Keeper(Callback):
 
     def __init__(self, training: Training, folder: Path, record: dict[str, Any]) -> None:
         self._training, self._folder, self._record = training, folder, record
-        steps = training.steps
+        steps, self.step = training.steps, training.first_step
         self._checks = set(np.linspace(0, steps, min(training.preset.checks, steps) + 1).round().astype(int).tolist())
         self._bar = tqdm(
             desc=f"Training {folder.name}", total=steps, initial=training.first_step, mininterval=2.0, smoothing=0.02
@@ -64,7 +64,7 @@ class Keeper(Callback):
         training = self._training
         self._seconds["step"] += time.perf_counter() - self._ended_at
         if (index + 1) % training.accumulation == 0:
-            step = training.first_step + (index + 1) // training.accumulation
+            step = self.step = training.first_step + (index + 1) // training.accumulation
             self._bar.update()
             if step % max(training.steps // _CURVE_POINTS, 1) == 0:
                 count = training.sums.pop("batches")
@@ -73,10 +73,10 @@ class Keeper(Callback):
             if step in self._checks:
                 self._check(step)
             if step in self._checks or time.perf_counter() - self._saved_at > SAVE_EVERY_S:
-                self._save(step)
+                self.save()
         self._ended_at = time.perf_counter()
 
-    def teardown(self, *_: Any, **__: Any) -> None:
+    def close(self) -> None:
         self._bar.close()
 
     def _check(self, step: int) -> None:
@@ -92,11 +92,11 @@ class Keeper(Callback):
         score = "" if pdms is None else f"validation PDMS {pdms:.1f}; "
         note(f"Step {step:,}: {score}{waits['labels']:.0%} of the time went on labels and {waits['data']:.0%} on data.")
 
-    def _save(self, step: int) -> None:
+    def save(self) -> None:
         training = self._training
         tensors = {f"network.{name}": value for name, value in training.network.state_dict().items()}
         for index, state in training.optimiser.state_dict()["state"].items():
             tensors.update({f"optimiser.{index}.{key}": value for key, value in state.items()})
         write_run(self._folder, self._record)
-        save_tensors(self._folder / RESUME, {**tensors, "step": torch.tensor(step)})
+        save_tensors(self._folder / RESUME, {**tensors, "step": torch.tensor(self.step)})
         self._saved_at = time.perf_counter()

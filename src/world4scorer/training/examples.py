@@ -18,6 +18,7 @@ from world4scorer.planner.inputs import input_images, observe_for
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
+from world4scorer.workers import map_in_threads
 
 IMAGE_CACHE_BYTES = 8 << 30  # Larger sets are decoded as they are used.
 # The second imitation target squeezes 5 s of driving into 4 s: a spline through the 10 logged poses, sampled here.
@@ -32,11 +33,15 @@ def long_target(future: np.ndarray) -> np.ndarray:
 
 
 def make_examples(
-    store: SceneStore, tokens: Sequence[str], settings: Settings, folder: Path, device: str
+    store: SceneStore, tokens: Sequence[str], training: int, settings: Settings, folder: Path, device: str
 ) -> dict[str, np.ndarray]:
-    """Arrays with one row per token: see `_describe` and `_future_targets`."""
+    """Arrays with one row per token (`_describe`), or per each of the first `training` (`_future_targets`)."""
     preset, recipe = settings.preset, settings.recipe
-    key = hashlib.sha256(repr((store.info["arrays"], list(tokens), settings)).encode()).hexdigest()
+    # Each cache is keyed by what it depends on, so that changing the batch, say, keeps both.
+    scenes = store.digest, hashlib.sha256(repr(list(tokens)).encode()).hexdigest(), preset.image_size
+    key = repr(
+        (*scenes, preset.crop_top, preset.encoder, preset.seed, recipe.heads, recipe.labels, recipe.route_point_m)
+    )
     cache_images = len(tokens) * 12 * np.prod(preset.input_shape) <= IMAGE_CACHE_BYTES
     describe = partial(_describe, store, tokens, settings, bool(cache_images))
     examples = fill_arrays(folder / "examples", key, len(tokens), describe, "Making the bank")
@@ -44,7 +49,8 @@ def make_examples(
         targets = partial(_future_targets, store, tokens, settings, Teacher(preset, device))
         # A network uses the cores, or the GPU, from one process.
         chunk, workers = (16, 1) if preset.teacher == "dinov2" else (256, None)
-        examples.update(fill_arrays(folder / "future", key, len(tokens), targets, "Future targets", chunk, workers))
+        key = repr((*scenes, training, preset.teacher, preset.teacher_size, recipe.future_frames))
+        examples.update(fill_arrays(folder / "future", key, training, targets, "Future targets", chunk, workers))
     return examples
 
 
@@ -81,5 +87,6 @@ def _future_targets(
     size = (preset.teacher_size * 16 // 9, preset.teacher_size) if preset.teacher == "dinov2" else preset.image_size
     targets = np.zeros((len(scenes), TARGET_WIDTH), np.float16)
     if present.any():
-        targets[present] = teacher([views(s, size, ahead, slice(1))[0] for s, has in zip(scenes, present) if has])
+        seen = [scene for scene, has in zip(scenes, present) if has]
+        targets[present] = teacher(map_in_threads(lambda scene: views(scene, size, ahead, slice(1))[0], seen))
     return {"future": targets, "has_future": present}

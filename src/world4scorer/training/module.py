@@ -17,6 +17,7 @@ from world4scorer.model.network import World4Scorer
 from world4scorer.pdm.plans import MAX_VALUE
 from world4scorer.pdm.scorer import score_batch
 from world4scorer.planner.selection import utility
+from world4scorer.progress import track
 from world4scorer.training.batches import MIRROR, Batches
 from world4scorer.training.losses import bank_loss, future_loss, grid_mask, imitation_loss, score_loss
 from world4scorer.training.optimiser import Optimiser, rate_share
@@ -74,11 +75,11 @@ class Training(LightningModule):
         """The mean true score, from 0 to 100, of the plans chosen with the v1 weights on the held-out logs."""
         rows, scores = np.arange(self.batches.training, len(self.batches.tokens)), []
         self.network.eval()
-        for first in range(0, len(rows), self.batches.size):
+        for first in track(range(0, len(rows), self.batches.size), "Validating"):
             chunk = rows[first : first + self.batches.size]
             candidates, logits, _ = self.network.predict(*self.batches.inputs(chunk))
             best = utility(logits, self.recipe.heads, self.recipe.v1_weights).argmax(axis=1)
-            scores.append(self._outcomes(candidates[np.arange(len(chunk)), best][:, None], chunk.tolist()).score)
+            scores.append(self._outcomes(candidates[np.arange(len(chunk)), best][:, None], chunk.tolist(), "v1").score)
         self.network.train()
         return 100 * float(np.concatenate(scores).mean()) if scores else None
 
@@ -86,16 +87,16 @@ class Training(LightningModule):
         poses = candidates.detach().cpu().numpy().copy()
         start = time.perf_counter()
         poses[batch["mirrored"].cpu().numpy()] *= MIRROR
-        outcomes = self._outcomes(poses, batch["rows"].tolist())
+        outcomes = self._outcomes(poses, batch["rows"].tolist(), self.recipe.labels)
         labels = np.stack([getattr(outcomes, head) for head in self.recipe.heads], axis=-1).astype(np.float32)
         self.sums["labels_s"] += time.perf_counter() - start
         return torch.from_numpy(labels).to(candidates.device)
 
-    def _outcomes(self, poses: np.ndarray, rows: list[int]) -> Any:
+    def _outcomes(self, poses: np.ndarray, rows: list[int], metric: str) -> Any:
         if (broken := ~np.isfinite(poses).all(axis=(1, 2, 3))).any():
             raise self._diverged("A candidate", np.array(rows)[broken].tolist())
         scenes = [self.batches.store[self.batches.tokens[row]] for row in rows]
-        return score_batch(scenes, poses.clip(-MAX_VALUE, MAX_VALUE), self.recipe.labels, threads=self.threads)
+        return score_batch(scenes, poses.clip(-MAX_VALUE, MAX_VALUE), metric, threads=self.threads)
 
     def _diverged(self, what: str, rows: list[int]) -> InputError:
         tokens = ", ".join(self.batches.tokens[row] for row in rows)

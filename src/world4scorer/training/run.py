@@ -8,11 +8,14 @@ import math
 import shutil
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from llvmlite.binding import get_host_cpu_features
 from torch.utils.data import DataLoader
 
@@ -32,7 +35,7 @@ from world4scorer.training.module import Training
 from world4scorer.training.split import divide
 from world4scorer.workers import usable_cores
 
-CACHE = "training-cache"
+CACHE, REPLACED = "training-cache", "replaced"
 
 
 def train(
@@ -55,7 +58,7 @@ def train(
             raise InputError(f"No training scene of {store.path} has all its images.")
     data = {
         "source": store.source,
-        "digest": hashlib.sha256(repr((store.source, training, held_out)).encode()).hexdigest()[:16],
+        "digest": hashlib.sha256(repr((store.digest, training, held_out)).encode()).hexdigest()[:16],
         "scenes": {
             "training": len(training),
             "validation": len(held_out),
@@ -74,29 +77,38 @@ def train(
         note(
             f"Training on {len(training):,} scenes for {steps:,} steps; {len(held_out):,} are held out for validation."
         )
-        examples = make_examples(store, training + held_out, settings, folder / CACHE, best_device())
+        examples = make_examples(store, training + held_out, len(training), settings, folder / CACHE, best_device())
         if "has_future" in examples:
-            record["future_coverage"] = float(examples["has_future"][: len(training)].mean())
+            record["future_coverage"] = float(examples["has_future"].mean())
             note(f"The future target's image is on disk for {record['future_coverage']:.0%} of the training scenes.")
         _fit(Batches(store, training + held_out, len(training), examples, settings), folder, record, threads)
         record["finished"] = True
         write_run(folder, record)
         (folder / RESUME).unlink()
         shutil.rmtree(folder / CACHE)
+        shutil.rmtree(folder / REPLACED, ignore_errors=True)
     return record
 
 
 def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any]:
     if (folder / INDEX).exists() and not overwrite:
         settings, earlier = read_run(folder)
+        # The device batch may change, since it is what one lowers after running out of memory.
+        settings = replace(
+            settings, preset=replace(settings.preset, device_batch=record["settings"]["preset"]["device_batch"])
+        )
         if settings.to_json() != record["settings"] or earlier["data"] != record["data"]:
             what = "scenes" if earlier["data"] != record["data"] else "settings"
             raise InputError(f"{folder} holds a run with other {what}. Choose another folder, or pass --overwrite.")
-        return earlier
-    for name in (RESUME, WEIGHTS):
-        if (folder / name).exists() and not overwrite:
-            raise InputError(f"{folder} holds {name} but no {INDEX}. Choose another folder, or pass --overwrite.")
-        (folder / name).unlink(missing_ok=True)
+        return {**earlier, "settings": record["settings"]}
+    if (folder / WEIGHTS).exists():
+        if not overwrite:
+            raise InputError(f"{folder} holds {WEIGHTS} but no {INDEX}. Choose another folder, or pass --overwrite.")
+        (folder / REPLACED).mkdir(exist_ok=True)  # The old planner stays until the new one is finished.
+        for path in folder.glob("*"):
+            if path.name in (INDEX, WEIGHTS):
+                path.replace(folder / REPLACED / path.name)
+    (folder / RESUME).unlink(missing_ok=True)
     write_run(folder, record)
     return record
 
@@ -116,7 +128,7 @@ def _fit(batches: Batches, folder: Path, record: dict[str, Any], threads: int | 
     remaining = range(training.first_step * training.accumulation, training.steps * training.accumulation)
     if not remaining:
         return
-    workers = 0 if "images" in batches.examples else min(usable_cores(), 16)
+    workers = 0 if "images" in batches.examples else min(usable_cores(), 4)  # Each decodes on several threads.
     loader = DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=device == "cuda")
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -131,7 +143,15 @@ def _fit(batches: Batches, folder: Path, record: dict[str, Any], threads: int | 
             precision=_precision(device),
             max_epochs=1,
             accumulate_grad_batches=training.accumulation,
-            callbacks=[Keeper(training, folder, record)],
+            callbacks=[keeper := Keeper(training, folder, record)],
+            plugins=[LightningEnvironment()],  # One process, even in a SLURM job of several tasks.
             barebones=True,
         )
-        trainer.fit(training, loader)
+        try:
+            trainer.fit(training, loader)
+        except SIGTERMException:  # Raised between batches.
+            keeper.save()
+        finally:
+            keeper.close()
+    if keeper.step < training.steps:  # Before 2.4, Lightning also returns quietly from Ctrl-C.
+        raise InputError(f"Training was stopped at step {keeper.step:,}. Run the same command to resume it.")

@@ -17,14 +17,18 @@ def divide(store: SceneStore, metric: str, validation: Sequence[str] = ()) -> tu
 
     `validation` names logs, or is ["none"]. By default it is the split's own list, or else a tenth of the logs.
     """
-    tokens = [token for token, scene in store.items() if metric in scene.metrics and scene.record["human"] >= 8]
+    tokens = [
+        token for token, scene in store.items() if {"v1", metric} <= {*scene.metrics} and scene.record["human"] >= 8
+    ]
     if not tokens:
-        raise InputError(f"{store.path} has no scene with {metric} annotations and a recorded human drive to train on.")
+        raise InputError(f"{store.path} has no scene with 5 s of annotations and a recorded human drive to train on.")
     if len(tokens) < len(store):
-        note(f"{len(store) - len(tokens)} scenes have no {metric} annotations or no recorded drive, and are not used.")
+        note(f"{len(store) - len(tokens)} scenes lack 5 s of annotations or a recorded drive, and are not used.")
     if (rest := [token for token in tokens if store.entry(token).split != "test"]) and len(rest) < len(tokens):
         note(f"{len(tokens) - len(rest)} scenes of the data split `test` are kept out of training.")
         tokens = rest
+    elif not rest:
+        note("These scenes are all of the data split `test`. NAVSIM's rules forbid training on its own.")
     logs = sorted({store.entry(token).name for token in tokens}, key=lambda name: zlib.crc32(name.encode()))
     if list(validation) == ["none"]:
         held_out = set[str]()
