@@ -22,7 +22,7 @@ from world4scorer.scene.scene import Scene
 MAX_OFFSET_M = 1.5  # Proposals run at most 1 m beside the centre line,
 MAX_SPEED_GAIN_MPS = 8.0  # and speed up by at most 1.5 m/s² for 4 s.
 MOVING_MPS = 4.0
-MAX_CRAWLING_SHARE, FEWEST_JUDGED = 0.5, 10
+MAX_CRAWLING_SHARE, FEWEST_JUDGED = 1 / 3, 10  # Sound references crawl in under a tenth of moving scenes.
 _ADVICE = "Prepare the scenes from the logs instead, or rebuild the cache with another NumPy."
 
 
