@@ -79,7 +79,7 @@ def map_rows(features: Iterable[Feature], epsg: int) -> list[MapRow]:
         elif kind == layer.ROADBLOCK_CONNECTOR:
             rows.append(("lane_group_connectors", (name, outline, before, after)))
         else:
-            rows.append((plain[kind], (name, outline)))
+            rows.append((plain[kind], (name, outline, *[0] * (kind == layer.STOP_LINE))))
     return rows
 
 
