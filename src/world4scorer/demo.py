@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,16 @@ from world4scorer.report.page import write_report
 from world4scorer.settings import Settings
 from world4scorer.town.dataset import TownPlan, make_towns
 from world4scorer.training.run import train
+from world4scorer.workers import head_start, usable_cores
 
 MARKER, FORMAT, VERSION = "demo.json", "demo", 1
 # Each stage, and its usual share of the time.
 _STAGES = (
-    ("Building the towns", 0.12),
-    ("Preparing the scenes", 0.06),
-    ("Training World4Scorer", 0.50),
-    ("Training the blind baseline", 0.28),
+    ("Building the towns", 0.15),
+    ("Preparing the scenes", 0.05),
+    ("Training World4Scorer, and beside it the blind baseline", 0.74),
     ("Evaluating on the test towns", 0.03),
-    ("Writing the report", 0.01),
+    ("Writing the report", 0.03),
 )
 
 
@@ -68,9 +69,12 @@ def run_demo(out: Path, settings: Settings, scenes: int) -> dict[str, Any]:
         training = prepare(out / "town", out / "training-scenes", Options("town_train"))
         test = prepare(out / "town", out / "scenes", Options("town_test"))
         clock.next_stage()
-        train(training, out / "run", settings)
-        clock.next_stage()
-        train(training, out / "blind", replace(settings, preset=replace(preset, encoder="none")))
+        # Networks this small gain little from a second thread, so each gets half of the cores.
+        threads, blind = max(usable_cores() // 2, 1), replace(settings, preset=replace(preset, encoder="none"))
+        train_blind = partial(train, training, out / "blind", blind, threads=threads)
+        with head_start(train_blind):
+            train(training, out / "run", settings, threads=threads)
+        train_blind()
         clock.next_stage()
         results = evaluate([out / "run", out / "blind"], test, out / "evaluation")
         with atomic(out / INDEX) as temporary:

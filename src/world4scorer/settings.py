@@ -106,7 +106,7 @@ _TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
     residual_poses=True,
     ego_in_queries=True,
     teacher="thumbnail",
-    steps=4000,
+    steps=3000,
     batch=32,
     device_batch=32,
     learning_rate=2e-3,
@@ -116,7 +116,7 @@ _TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
     mirror=True,
     checks=10,
 )
-_TOWN = replace(_TINY, name="town", channels=(32, 64, 96), width=96, hidden=192, steps=20_000, checks=20)
+_TOWN = replace(_TINY, name="town", channels=(32, 64, 96), width=96, hidden=192, steps=24_000, checks=20)
 PRESETS = {"paper": Preset(), "tiny": _TINY, "town": _TOWN}
 
 

@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-_job: Callable[[Any], Any]
+_job: Callable[..., Any]
 
 
 def usable_cores() -> int:
@@ -44,7 +45,28 @@ def map_in_threads(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(pool.map(job, items))
 
 
-def _start(job: Callable[[Any], Any]) -> None:
+@contextmanager
+def head_start(job: Callable[[], Any]) -> Iterator[None]:
+    """Run a resumable job quietly in another process while the block runs, and wait for it.
+
+    The caller then runs the job itself, which finds the work done or meets the same error and reports it.
+    """
+    process = multiprocessing.get_context("spawn").Process(target=_run_quietly, args=(job,))
+    process.start()
+    try:
+        yield
+        process.join()
+    finally:
+        process.kill()
+
+
+def _run_quietly(job: Callable[[], Any]) -> None:
+    _start(job)
+    with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere), suppress(Exception, KeyboardInterrupt):  # noqa: PTH123
+        job()
+
+
+def _start(job: Callable[..., Any]) -> None:
     global _job
     _job = job
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()

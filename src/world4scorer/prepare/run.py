@@ -54,7 +54,7 @@ def _estimate(source: Source) -> None:
     scenes = len(source.split.tokens or ()) or log_bytes // _LOG_BYTES_PER_FRAME // source.split.interval
     if scenes >= 5000:
         size_gb, minutes = scenes * _BYTES_PER_SCENE / 1e9, scenes * _SECONDS_PER_SCENE / 60
-        note(f"About {scenes:,} scenes: expect {size_gb:.1f} GB and {minutes:.1f} minutes, shared among the cores.")
+        note(f"Expect roughly {size_gb:.1f} GB and {minutes:.1f} minutes, shared among the cores.")
 
 
 def _fingerprint(source: Source) -> str:

@@ -72,7 +72,7 @@ def train(
     with exclusive(folder):
         record = _open(folder, {**record, "losses": [], "validation": []}, overwrite)
         if record["finished"]:
-            note(f"{folder} is already trained.")
+            note(f"{folder} is trained.")
             return record
         note(
             f"Training on {len(training):,} scenes for {steps:,} steps; {len(held_out):,} are held out for validation."
