@@ -48,7 +48,7 @@ def test_the_label_example_gives_the_devkits_labels(official):
 
 
 def test_help_has_examples_and_imports_nothing_heavy(w4s_command):
-    for name in (command.callback.__name__ for command in app.registered_commands):
+    for name in (command.name for command in app.registered_commands):
         assert f"Example: w4s {name}" in w4s_command(name, "--help")[1]
     check = "import sys, world4scorer.cli; assert not {'numpy', 'torch'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", check], check=True)

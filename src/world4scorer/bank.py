@@ -7,15 +7,16 @@ centre line and from the human's path with speed profiles that start at the ego'
 from __future__ import annotations
 
 import zlib
+from typing import Any
 
 import numpy as np
 
 from world4scorer.pdm.scorer import Judge
+from world4scorer.readers.bank_files import ROWS
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.map import ARC, HEADING, measure_line
 from world4scorer.scene.scene import Scene
 
-ROWS = 64
 _TRIED, _MOST_UNSAFE = 128, 24
 _DT_S, _STEPS = 0.25, 16
 
@@ -34,15 +35,20 @@ def make_bank(scene: Scene, metric: str, seed: int) -> tuple[np.ndarray, np.ndar
     return plans[kept], verdicts[kept]
 
 
-def unsafe(verdicts: np.ndarray) -> np.ndarray:
+def unsafe(verdicts: Any) -> np.ndarray:
     return (verdicts["nc"] < 0.5) | (verdicts["dac"] < 0.5)
 
 
-def sample_rows(bad: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows (scenes, count) without replacement: half of them unsafe where possible, the rest from all that remain."""
-    draws = np.where(bad, rng.random(bad.shape), np.inf)
-    chosen = bad & (draws.argsort(axis=1).argsort(axis=1) < count // 2)
-    return np.where(chosen, -1.0, rng.random(bad.shape)).argsort(axis=1)[:, :count]
+def sample_rows(bad: np.ndarray, valid: np.ndarray, count: int, draws: np.ndarray) -> np.ndarray:
+    """Rows (scenes, count): half of them unsafe where possible, the rest from all that remain.
+
+    Rows repeat only if too few are `valid`. `draws` (2, scenes, 64) are uniform random numbers.
+    """
+    chosen = bad & (np.where(bad, draws[0], np.inf).argsort(axis=1).argsort(axis=1) < count // 2)
+    order = np.where(chosen, -1.0, np.where(valid, draws[1], np.inf)).argsort(axis=1)
+    counts, places = valid.sum(axis=1, keepdims=True), np.arange(count)
+    again = (draws[0][:, ROWS - 1 - places] * counts).astype(int)
+    return np.take_along_axis(order, np.where(places < counts, places, again), axis=1)
 
 
 def _speed_profiles(start_mps: float, rng: np.random.Generator) -> np.ndarray:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ class Recipe:
     inertia: float = 1.0  # The weight of inertial re-ranking.
     bank_samples: int = 16
     bank_weight: float = 0.5
+    bank_file: str = ""  # The authors' bank, in place of ours.
     future_frames: int = 4  # The future target lies 2 s ahead.
     future_weight: float = 1.0
     route_point_m: float = 0.0  # If positive, the planner is told the point of the route this far ahead.
@@ -73,15 +75,25 @@ class Preset:
     epochs: float = 25.0
     steps: int = 0  # If positive, it replaces `epochs`.
     batch: int = 64
-    device_batch: int = 16  # Larger batches are accumulated.
+    device_batch: int = 16  # At most; the batch is accumulated from these on any number of devices.
     learning_rate: float = 2e-4
+    rate_batch: int = 64  # The rates are for this batch, and grow with the square root of the actual one.
     muon_rate: float = 0.0  # If positive, hidden matrices are trained with Muon at this rate.
     weight_decay: float = 0.01
     warm_up: float = 0.1
     grid_mask: float = 0.7
     mirror: bool = False
     checks: int = 25  # How often the run is validated and saved.
+    train_on_validation: bool = True
     seed: int = 3
+    # Speed
+    mixed_precision: bool = True
+    half_heads: bool = False  # Whether the score heads, too, train in half precision.
+    compile: bool = True  # The ViT's blocks, on a GPU.
+
+    def steps_for(self, scenes: int, rounding: Callable[[float], int] = math.floor) -> int:
+        """As in the paper, an epoch drops its partial batch, while the schedule (`math.ceil`) counts it."""
+        return self.steps or max(math.ceil(max(rounding(scenes / self.batch), 1) * self.epochs), 1)
 
     @property
     def input_shape(self) -> tuple[int, int]:
@@ -110,14 +122,18 @@ _TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
     batch=32,
     device_batch=32,
     learning_rate=2e-3,
+    rate_batch=32,
     muon_rate=4e-3,
     warm_up=0.05,
     grid_mask=0.0,
     mirror=True,
     checks=10,
+    train_on_validation=False,
+    half_heads=True,
 )
 _TOWN = replace(_TINY, name="town", channels=(32, 64, 96), width=96, hidden=192, steps=24_000, checks=20)
-PRESETS = {"paper": Preset(), "tiny": _TINY, "town": _TOWN}
+_FAST = Preset(name="fast", image_size=(574, 336), train_on_validation=False)  # An eighth of the arithmetic.
+PRESETS = {"paper": Preset(), "fast": _FAST, "tiny": _TINY, "town": _TOWN}
 
 
 @dataclass(frozen=True)
@@ -133,7 +149,7 @@ class Settings:
         for name, value in values.items():
             if isinstance(value, (int, float)) and not 0 <= value < 1e9:
                 raise InputError(f"The setting {name} is {value}; it must be zero or more.")
-        for name in ("batch", "device_batch", "candidates", "width", "hidden", "scene_tokens", "checks"):
+        for name in ("batch", "device_batch", "candidates", "width", "hidden", "scene_tokens", "checks", "rate_batch"):
             if values[name] < 1:
                 raise InputError(f"The setting {name} must be at least 1.")
         for head in recipe.heads:
@@ -141,8 +157,8 @@ class Settings:
         for weights in (recipe.v1_weights, recipe.v2_weights):
             for head in weights:
                 _named(dict.fromkeys(recipe.heads), head, "head to weight")
-        if preset.batch % min(preset.device_batch, preset.batch):
-            raise InputError(f"batch ({preset.batch}) must be a multiple of device_batch ({preset.device_batch}).")
+        if recipe.bank_samples > 64:
+            raise InputError("The setting bank_samples must be at most 64.")
         patch = 14 if preset.encoder == "dinov2" else 1
         if len(preset.image_size) != 2 or any(side < 1 or side % patch for side in preset.input_shape):
             raise InputError(f"image_size less crop_top must be a width and a height, in multiples of {patch}.")

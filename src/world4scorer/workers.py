@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_THREADS = "world4scorer"  # Names our threads, which start no more of their own.
 _job: Callable[..., Any]
 
 
@@ -39,9 +40,9 @@ def map_in_processes(job: Callable[[T], R], items: Sequence[T], workers: int | N
 
 def map_in_threads(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """For work that releases the GIL, such as decoding and resizing images."""
-    if len(items) < 2:
+    if min(len(items), usable_cores()) < 2 or threading.current_thread().name.startswith(_THREADS):
         return list(map(job, items))
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with ThreadPoolExecutor(usable_cores(), _THREADS) as pool:
         return list(pool.map(job, items))
 
 

@@ -2,9 +2,13 @@ import dataclasses
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 from roads import car, road, straight
 
 import world4scorer as w4s
+from world4scorer.cameras.resize import resize
 from world4scorer.cameras.rig import project, standard_rig
 
 
@@ -40,3 +44,17 @@ def test_an_observation_holds_nothing_from_the_future():
     a, b = (dataclasses.asdict(w4s.observe(one, (112, 64), route_point_m=20)) for one in scenes)
     np.testing.assert_equal(a, b)
     assert set(a) == {"images", "ego", "command", "drive", "route_point_m", "vehicle"}
+
+
+@given(st.integers(0, 2**32))
+def test_resizing_is_pillows_bit_for_bit(seed):
+    rng = np.random.default_rng(seed)
+    (height, width), size = rng.integers(1, 150, 2), tuple(rng.integers(1, 150, 2).tolist())
+    image = rng.choice(np.array([0, 255, 90, 91], np.uint8), (height, width, 3))[:, ::-1]
+    # In two calls, since recent Pillow swaps the passes for some shapes.
+    np.testing.assert_array_equal(resize(image, size), Image.fromarray(image).resize((size[0], height)).resize(size))
+
+
+def test_a_real_frame_is_resized_as_the_authors_do_it(shared):
+    with Image.open(next(shared("real/openscene_sequences").rglob("CAM_F0.jpg"))) as frame:
+        np.testing.assert_array_equal(resize(np.asarray(frame), (1148, 672)), frame.resize((1148, 672)))

@@ -6,7 +6,9 @@ import pytest
 from roads import straight
 
 import world4scorer as w4s
-from world4scorer.planner.selection import utility
+from world4scorer.pdm.comfort import extended_comfort
+from world4scorer.pdm.rollout import track_plans
+from world4scorer.planner.selection import InertialReranker, utility
 from world4scorer.settings import Recipe, make_settings
 
 HEADS = Recipe().heads
@@ -85,3 +87,15 @@ def test_a_damaged_checkpoint_is_named(run, tmp_path):
 def test_bad_settings(change, message):
     with pytest.raises(w4s.InputError, match=message):
         make_settings("tiny", None, [change])
+
+
+def test_lazy_re_ranking_chooses_as_testing_every_candidate_would():
+    rng, reranker, previous, changed = np.random.default_rng(0), InertialReranker(1.0), None, 0
+    for step in range(60):
+        candidates, utilities = np.array([straight(10, a) for a in rng.normal(0, 1, 64)]), rng.normal(0, 6, 64)
+        rollouts = track_plans(candidates, np.array([10.0, 0, 0, 0]), step * 500_000, np.array(w4s.Vehicle()))
+        smooth = np.ones(64) if previous is None else extended_comfort(previous, rollouts, 500_000)
+        best = (utilities + np.log(0.01 + 0.99 * smooth)).argmax()
+        assert reranker.choose(frame(step / 2, 0), candidates, utilities) == best
+        previous, changed = rollouts[best : best + 1], changed + (best != utilities.argmax())
+    assert 5 < changed < 55

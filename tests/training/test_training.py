@@ -14,7 +14,7 @@ from world4scorer.prepare.run import prepare
 from world4scorer.settings import HEADS, make_settings
 from world4scorer.training import losses
 from world4scorer.training.batches import MIRROR, Batches
-from world4scorer.training.examples import long_target, make_examples
+from world4scorer.training.examples import Examples, long_target
 from world4scorer.training.module import Training
 from world4scorer.training.optimiser import rate_share
 from world4scorer.training.run import train
@@ -29,7 +29,7 @@ def test_a_run_learns_and_keeps_its_best_validation(run):
         assert np.mean([point[name] for point in record["losses"][-5:]]) < 0.9 * record["losses"][0][name]
     assert record["chosen_step"] == max(record["validation"], key=lambda point: point["pdms"])["step"]
     assert record["data"]["scenes"] == {"training": 60, "validation": 20, "left_out": 0}
-    assert sorted(path.name for path in run.glob("[!.]*")) == ["planner.safetensors", "run.json"]
+    assert sorted(path.name for path in run.glob("[!.]*")) == ["curves", "planner.safetensors", "run.json"]
 
 
 def test_test_logs_never_train_and_validation_logs_are_held_out(town_scenes):
@@ -47,7 +47,7 @@ def test_a_nan_names_its_scene_and_the_run_resumes_to_the_same_weights(town_scen
         batch = real(self, index)
         if index == 11:
             batch["status"][2] = np.nan
-            poisoned.append(self.tokens[batch["rows"][2]])
+            poisoned.append(self.examples.tokens[batch["rows"][2]])
         return batch
 
     with monkeypatch.context() as patch, pytest.raises(w4s.InputError, match="not finite at step 5") as caught:
@@ -67,7 +67,7 @@ def test_a_finished_run_is_never_overwritten_unasked(run, town_scenes, w4s_comma
 
 
 def test_other_heads_a_route_point_and_the_papers_encoder_are_settings(town_scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr("world4scorer.training.examples.IMAGE_CACHE_BYTES", 0)
+    monkeypatch.setattr("world4scorer.training.examples.CACHE_BYTES", 0)
     small = {"image_size": (56, 28), "pretrained": False, "teacher": "thumbnail", "hidden": 32, "checks": 1, "batch": 2}
     train(
         town_scenes,
@@ -85,19 +85,17 @@ def test_future_targets_are_masked_where_the_image_is_not_on_disk(town, tmp_path
     store = prepare(shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes")
     tokens = list(store)[:6]
     store[tokens[4]].image_paths(4)[0].unlink()
-    examples = make_examples(store, tokens[:5], 5, make_settings("tiny", encoder="none"), tmp_path / "cache", "cpu")
-    assert examples["has_future"].tolist() == [True] * 4 + [False]
-    assert examples["future"].any(axis=1).tolist() == [True] * 4 + [False]
+    examples = Examples(store, tokens[:5], 5, 0, make_settings("tiny", encoder="none"), tmp_path / "cache")
+    assert examples.has_future.tolist() == [True] * 4 + [False]
+    assert examples[np.arange(5)]["future"].any(axis=1).tolist() == [True] * 4 + [False]
 
 
 def test_labels_are_the_scorers_in_mirrored_samples_too(town_scenes, tmp_path):
     settings, tokens = make_settings("tiny"), list(town_scenes)[:32]
-    batches = Batches(
-        town_scenes, tokens, 32, make_examples(town_scenes, tokens, 32, settings, tmp_path, "cpu"), settings
-    )
+    batches = Batches(Examples(town_scenes, tokens, 32, 0, settings, tmp_path), 32)
     batch = batches[0]
     tensors = {name: torch.from_numpy(value) for name, value in batch.items()}
-    labels = Training(World4Scorer(settings), batches, 1, 1)._label(tensors["bank"], tensors)
+    labels = Training(World4Scorer(settings), batches, 1, 1).start_labelling(tensors["bank"], tensors).result()
     np.testing.assert_allclose(labels, batch["bank_labels"], atol=1e-6)
     row = np.flatnonzero(batch["mirrored"])[0]
     scene = town_scenes[tokens[batch["rows"][row]]]
@@ -116,7 +114,7 @@ def test_the_bank_mixes_good_and_bad_plans(prepared):
 @pytest.mark.parametrize("bad_rows", [0, 3, 30, 64])
 def test_bank_samples_are_half_unsafe_where_possible(bad_rows):
     bad = np.tile(np.arange(64) < bad_rows, (200, 1))
-    rows = sample_rows(bad, 16, np.random.default_rng(0))
+    rows = sample_rows(bad, np.ones_like(bad), 16, np.random.default_rng(0).random((2, *bad.shape)))
     assert all(len(set(picked)) == 16 for picked in rows)
     assert (rows < bad_rows).sum(axis=1).min() >= min(bad_rows, 8)
     assert len(np.unique(rows)) == 64
@@ -126,7 +124,7 @@ def test_losses_on_known_values():
     heads, logits, labels = ("nc", "ep"), torch.tensor([[[1.0, 0.0]]]), torch.tensor([[[0.5, 0.75]]])
     failure = np.log1p(np.e)  # Half credit for nc is a failure.
     assert losses.score_loss(logits, labels, heads).item() == pytest.approx(failure + np.log(2))
-    assert losses.bank_loss(logits, labels, heads).item() == pytest.approx(0.2 * failure + 0.1 * 0.25)
+    assert losses.bank_loss(logits, labels, heads, torch.ones(1)).item() == pytest.approx(0.2 * failure + 0.1 * 0.25)
     candidates, targets = (torch.tensor(v)[None, :, None, None].expand(-1, -1, 8, 3) for v in ([0.0, 5, 9], [1.0, 7.5]))
     assert losses.imitation_loss(candidates, targets).item() == pytest.approx(3 * (1 + 1.5))
     assert losses.future_loss(

@@ -9,6 +9,7 @@ import typer
 from world4scorer.cli.compare import compare
 from world4scorer.cli.demo import demo
 from world4scorer.cli.evaluate import evaluate
+from world4scorer.cli.export import export, import_
 from world4scorer.cli.prepare import prepare
 from world4scorer.cli.report import report
 from world4scorer.cli.score import explain, score
@@ -24,8 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, prepare, train, evaluate, report, score, explain, compare, submit, check, town):
-    app.command()(command)
+for command in (demo, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town):
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def main() -> None:
@@ -37,4 +38,5 @@ def main() -> None:
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as error:
-        sys.exit(f"Error: this command needs the package {error.name}, which is not installed.")
+        extra = " Install the extra `export`." * str(error.name).startswith("onnx")
+        sys.exit(f"Error: this command needs the package {error.name}, which is not installed.{extra}")

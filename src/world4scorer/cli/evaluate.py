@@ -25,4 +25,5 @@ def evaluate(
     from world4scorer.scene.store import open_scenes
 
     members = read_team(team) if team else None
-    print(evaluation(evaluating.evaluate([run, *(also or ())], open_scenes(scenes), out, partial, overwrite, members)))
+    if results := evaluating.evaluate([run, *(also or ())], open_scenes(scenes), out, partial, overwrite, members):
+        print(evaluation(results))

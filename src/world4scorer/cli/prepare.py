@@ -5,6 +5,7 @@ from typer import Argument, BadParameter, Option
 
 from world4scorer.cli.options import Overwrite, Partial
 from world4scorer.cli.text import origin
+from world4scorer.cluster import place
 
 
 def prepare(
@@ -35,4 +36,5 @@ def prepare(
 
     options = sources.Options(split, log or (), maps, images, synthetic, devkit, maps_root, draw_cameras, partial)
     store = run.prepare(source, paths[-1], options, overwrite, workers)
-    print(f"{paths[-1]}: {origin(store.source, len(store))}")
+    if place().rank == 0:
+        print(f"{paths[-1]}: {origin(store.source, len(store))}")

@@ -4,19 +4,26 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.cli.options import Changes, Overwrite, Partial, Recipe, Scenes, Steps
+from world4scorer.cluster import place
 
 
 def train(
     scenes: Scenes,
     run: Annotated[Path, Argument(help="The folder to write. An unfinished run in it is resumed.")],
-    preset: Annotated[str, Option(help="The planner's size: paper, town or tiny.")] = "paper",
+    preset: Annotated[str, Option(help="The planner's size: paper, fast, town or tiny.")] = "paper",
     recipe: Recipe = None,
     steps: Steps = None,
     seed: Annotated[Optional[int], Option(min=0)] = None,
     changes: Changes = None,
     validation: Annotated[
         Optional[list[str]],
-        Option(help="A log to hold out (repeatable), or none. Default: the split's list, or a tenth."),
+        Option(help="A validation log (repeatable), or none. Default: the split's list, or a tenth."),
+    ] = None,
+    hold_out: Annotated[
+        bool, Option("--hold-out", help="With preset paper, do not train on the validation logs.")
+    ] = False,
+    bank: Annotated[
+        Optional[Path], Option(help="The authors' bank (pickle or packed folder), in place of ours.")
     ] = None,
     partial: Partial = False,
     overwrite: Overwrite = False,
@@ -28,10 +35,13 @@ def train(
     from world4scorer.scene.store import open_scenes
     from world4scorer.settings import make_settings
 
-    settings, store = make_settings(preset, recipe, changes or (), steps=steps, seed=seed), open_scenes(scenes)
+    given = {"train_on_validation": False if hold_out else None, "bank_file": bank and str(bank.absolute())}
+    settings, store = make_settings(preset, recipe, changes or (), steps=steps, seed=seed, **given), open_scenes(scenes)
     from world4scorer.training import run as training
 
     record = training.train(store, run, settings, validation or (), partial, overwrite)
+    if place().rank:
+        return
     best = max((point["pdms"] for point in record["validation"]), default=None)
     print(
         f"{run}: the weights of step {record['chosen_step']:,}"

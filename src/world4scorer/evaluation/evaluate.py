@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from world4scorer.cameras.views import with_images
+from world4scorer.cluster import place, shared_output
 from world4scorer.errors import InputError
 from world4scorer.evaluation.baselines import BASELINES
 from world4scorer.evaluation.intervals import interval
 from world4scorer.evaluation.plans import submit
 from world4scorer.evaluation.pools import SELECTIONS, choose_all, make_pools
 from world4scorer.evaluation.results import Results, score_split
-from world4scorer.files import atomic, exclusive, read_document, write_document
+from world4scorer.files import atomic, read_document, write_document
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.planner.run import read_run
@@ -52,13 +53,20 @@ def evaluate(
     else:
         note(f"{store.path} has no annotations, so its plans are saved and not scored.")
     about = {"source": store.source, "left_out": len(store) - len(tokens)}
-    inputs = {"scenes": str(store.path), "runs": {name: str(run.absolute()) for name, run in named.items() if run}}
+    inputs: dict[str, Any] = {
+        "scenes": str(store.path),
+        "runs": {name: str(run.absolute()) for name, run in named.items() if run},
+    }
     loaded = {name: Planner.load(run) for name, run in named.items() if run}
-    with exclusive(out):
+    with shared_output(out):
         if (out / INDEX).exists() and not overwrite and read_document(out / INDEX, FORMAT, VERSION)["inputs"] != inputs:
             raise InputError(
                 f"{out} holds the evaluation of other runs or scenes. Choose another folder, or pass --overwrite."
             )
+        if place().rank:  # The other processes only help with the pools.
+            for name, planner in loaded.items():
+                make_pools(planner, Path(inputs["runs"][name]), store, tokens, metrics, out / name / "pools")
+            return {}
         # Until the new results are whole, the old ones are kept but no longer pass for those of the files here.
         for stale in (out / INDEX, out / SUBMISSION):
             if stale.exists():
@@ -66,7 +74,7 @@ def evaluate(
         planners: dict[str, Any] = {}
         scored: dict[str, dict[str, Results]] = {}
         for name, run in named.items():
-            if overwrite:
+            if overwrite and place().size == 1:
                 shutil.rmtree(out / name / "pools", ignore_errors=True)
             plans, entry = (
                 _run_plans(loaded[name], run, store, tokens, metrics, out / name)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
@@ -13,11 +12,8 @@ from torch import Tensor, nn
 from world4scorer.errors import InputError
 from world4scorer.files import atomic
 from world4scorer.model.network import World4Scorer
+from world4scorer.model.precision import best_device
 from world4scorer.settings import Settings
-
-
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -39,7 +35,8 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) 
         raise InputError(f"{path} does not fit the run's settings: {str(error)[:400]}") from error
 
 
-def load_network(settings: Settings, path: Path, device: str | None = None) -> World4Scorer:
-    network = World4Scorer(settings)
+def load_network(settings: Settings, path: Path, device: str | None = None, exact: bool = False) -> World4Scorer:
+    """Ready for inference. `exact` keeps the encoder in float32 and uncompiled."""
+    network, device = World4Scorer(settings), device or best_device()
     load_weights(network, load_tensors(path), path)
-    return network.eval().to(device or best_device())
+    return network.to(device).for_inference(exact)

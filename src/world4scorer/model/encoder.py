@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from world4scorer.errors import InputError
 from world4scorer.model.blocks import Attention
@@ -48,6 +49,23 @@ class LoraQkv(nn.Module):
         queries, values = queries + self.linear_b_q(self.linear_a_q(x)), values + self.linear_b_v(self.linear_a_v(x))
         return torch.cat([queries, keys, values], dim=-1)
 
+    @torch.no_grad()
+    def folded(self) -> nn.Linear:
+        queries, _, values = self.qkv.weight.chunk(3)
+        queries += self.linear_b_q.weight @ self.linear_a_q.weight
+        values += self.linear_b_v.weight @ self.linear_a_v.weight
+        return self.qkv
+
+
+def _vit_block(block: Any, tokens: Tensor, kept: int | None) -> Tensor:
+    """One of timm's blocks, with fused attention, computed for the first `kept` tokens only."""
+    attention = block.attn
+    parts = attention.qkv(block.norm1(tokens)).unflatten(-1, (3, attention.num_heads, -1))
+    queries, keys, values = parts.permute(2, 0, 3, 1, 4).unbind(0)
+    mixed = functional.scaled_dot_product_attention(queries[:, :, :kept], keys, values)
+    tokens = tokens[:, :kept] + block.ls1(attention.proj(mixed.transpose(1, 2).flatten(2)))
+    return tokens + block.ls2(block.mlp(block.norm2(tokens)))
+
 
 class DinoEncoder(nn.Module):
     """The paper's: learned scene tokens read each camera through a frozen ViT with LoRA."""
@@ -59,15 +77,29 @@ class DinoEncoder(nn.Module):
             block.attn.qkv = LoraQkv(block.attn.qkv, preset.lora_rank)
         width = self.backbone.embed_dim
         self.scene_tokens = nn.Parameter(torch.randn(1, len(CAMERAS), preset.scene_tokens, width) * 1e-6)
-        self.neck = nn.Linear(width, preset.width)
+        self.neck, self.run_block = nn.Linear(width, preset.width), _vit_block
 
     def forward(self, images: Tensor) -> Tensor:
         vit, batch = self.backbone, len(images)
         patches = vit.patch_embed(images.flatten(0, 1)) + vit.pos_embed
         scene = self.scene_tokens.expand(batch, -1, -1, -1).flatten(0, 1)
         prefix = torch.cat([vit.cls_token, vit.reg_token], dim=1).expand(len(patches), -1, -1)
-        tokens = vit.blocks(torch.cat([scene, prefix, patches], dim=1))
-        return self.neck(vit.norm(tokens[:, : scene.shape[1]])).unflatten(0, (batch, -1)).flatten(1, 2)
+        tokens, (*earlier, last) = torch.cat([scene, prefix, patches], dim=1), vit.blocks
+        for block in earlier:
+            tokens = self.run_block(block, tokens, None)
+        tokens = _vit_block(last, tokens, scene.shape[1])  # Nothing reads the other tokens after it.
+        with torch.autocast(images.device.type, enabled=False):
+            return self.neck(vit.norm(tokens.float())).unflatten(0, (batch, -1)).flatten(1, 2)
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        """Merge LoRA and LayerScale into the frozen weights. The encoder can then no longer be trained or saved."""
+        for block in self.backbone.blocks:
+            block.attn.qkv = block.attn.qkv.folded()
+            for layer, scale in ((block.attn.proj, block.ls1.gamma), (block.mlp.fc2, block.ls2.gamma)):
+                layer.weight *= scale[:, None]
+                layer.bias *= scale
+            block.ls1 = block.ls2 = nn.Identity()
 
 
 class ConvEncoder(nn.Module):

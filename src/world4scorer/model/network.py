@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from world4scorer.model.blocks import DecoderBlock
-from world4scorer.model.encoder import make_encoder, normalise
+from world4scorer.model.encoder import DinoEncoder, make_encoder, normalise
+from world4scorer.model.precision import half_precision
 from world4scorer.model.teacher import TARGET_WIDTH
 from world4scorer.scene.observation import STATUS_VELOCITY, STATUS_WIDTH
 from world4scorer.settings import Preset, Settings
@@ -93,7 +96,7 @@ class World4Scorer(nn.Module):
         scale = _STATUS_SCALE if preset.residual_poses else (1.0,) * STATUS_WIDTH
         self.register_buffer("status_scale", torch.tensor(scale + (_ROUTE_SCALE_M,) * 2 * routed), persistent=False)
         self.ego_encoder = nn.Linear(len(self.status_scale), width)
-        self.code, self.generator, self.predictor = (
+        self.pose_code, self.generator, self.predictor = (
             PoseCode(preset.residual_poses),
             Generator(preset),
             Predictor(preset),
@@ -105,13 +108,28 @@ class World4Scorer(nn.Module):
             }
         )
         self.future_readout = nn.Linear(width, TARGET_WIDTH)
+        # At inference only the ViT is worth running in half precision. All that follows it stays in float32.
+        self.half_encoder = preset.mixed_precision and preset.encoder == "dinov2"
+
+    def compile_encoder(self) -> None:
+        """One block's graph serves all of them, so it compiles quickly. Older torch cannot trace it."""
+        if isinstance(self.encoder, DinoEncoder) and torch.__version__ >= "2.5":
+            self.encoder.run_block = torch.compile(self.encoder.run_block)
+
+    def for_inference(self, exact: bool = False) -> World4Scorer:
+        if isinstance(self.encoder, DinoEncoder):
+            self.encoder.fold()
+        self.half_encoder &= not exact
+        if self.half_encoder and self.preset.compile and self.status_scale.is_cuda:
+            self.compile_encoder()
+        return self.eval().requires_grad_(False)
 
     def ego_token(self, status: Tensor) -> Tensor:
         return self.ego_encoder(status / self.status_scale)
 
     def generate(self, scene: Tensor, status: Tensor) -> Tensor:
         """Candidates (batch, n, 8, 3)."""
-        return self.code.decode(self.generator(scene, self.ego_token(status)), status)
+        return self.pose_code.decode(self.generator(scene, self.ego_token(status)), status)
 
     def states(self, scene: Tensor, status: Tensor, *sets: Tensor) -> Tensor:
         """The states (batch, n, width) of sets of trajectories, joined in order. Sets do not see each other.
@@ -123,12 +141,13 @@ class World4Scorer(nn.Module):
             owner = torch.cat([torch.full((poses.shape[1],), k, device=scene.device) for k, poses in enumerate(sets)])
             mask = torch.where(owner[:, None] == owner, 0.0, -torch.inf)
         ego = self.ego_token(status) if self.preset.ego_in_queries else None
-        return self.predictor(self.code.encode(torch.cat(sets, dim=1).detach(), status), scene, ego, mask)
+        return self.predictor(self.pose_code.encode(torch.cat(sets, dim=1).detach(), status), scene, ego, mask)
 
     def logits(self, states: Tensor, status: Tensor) -> Tensor:
         """(batch, n, heads), in the order of the recipe's heads."""
-        x = states + self.ego_token(status)[:, None]
-        return torch.cat([head(x) for head in self.score_heads.values()], dim=-1).float()
+        with nullcontext() if self.preset.half_heads else torch.autocast(states.device.type, enabled=False):
+            x = (states if self.preset.half_heads else states.float()) + self.ego_token(status)[:, None]
+            return torch.cat([head(x) for head in self.score_heads.values()], dim=-1).float()
 
     def future(self, scene: Tensor, status: Tensor, trajectory: Tensor) -> Tensor:
         """The predicted future target (batch, 384) for one trajectory (batch, 8, 3). It never trains the encoder."""
@@ -136,7 +155,8 @@ class World4Scorer(nn.Module):
 
     def forward(self, images: Tensor, status: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Candidates, logits and states, from uint8 images (batch, camera, height, width, 3)."""
-        scene = self.encoder(normalise(images))
+        with half_precision(str(images.device), self.half_encoder):
+            scene = self.encoder(normalise(images))
         candidates = self.generate(scene, status)
         states = self.states(scene, status, candidates)
         return candidates, self.logits(states, status), states

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from world4scorer.cameras.resize import resize
 from world4scorer.model.encoder import make_backbone, normalise
+from world4scorer.model.precision import half_precision
 from world4scorer.settings import Preset
 from world4scorer.workers import map_in_threads
 
@@ -30,17 +32,16 @@ class Teacher:
             self._backbone = make_backbone((self._side, self._side), True).eval().to(device)
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        pictures = [Image.fromarray(image) for image in images]
         if self._backbone is None:
+            pictures = [Image.fromarray(image) for image in images]
             small = [np.asarray(picture.convert("L").resize(_THUMBNAIL, Image.Resampling.BOX)) for picture in pictures]
             grey = np.reshape(small, (len(small), TARGET_WIDTH)).astype(np.float32) / 255
             return grey - grey.mean(axis=1, keepdims=True)
-        squares = torch.from_numpy(np.stack(map_in_threads(self._square, pictures))).to(self._device)
-        with torch.no_grad():
-            return self._backbone.forward_features(normalise(squares)).mean(dim=1).cpu().numpy()
+        squares = torch.from_numpy(np.stack(map_in_threads(self._square, images))).to(self._device)
+        with torch.no_grad(), half_precision(self._device, self._device != "cpu"):
+            return self._backbone.forward_features(normalise(squares)).float().mean(dim=1).cpu().numpy()
 
-    def _square(self, picture: Image.Image) -> np.ndarray:
-        width, height = (side * self._side // min(picture.size) for side in picture.size)
+    def _square(self, image: np.ndarray) -> np.ndarray:
+        width, height = (side * self._side // min(image.shape[:2]) for side in image.shape[1::-1])
         left, top = round((width - self._side) / 2), round((height - self._side) / 2)
-        resized = picture.resize((width, height), Image.Resampling.BICUBIC)
-        return np.asarray(resized)[top : top + self._side, left : left + self._side]
+        return resize(image, (width, height))[top : top + self._side, left : left + self._side]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
-from PIL import Image
 
+from world4scorer.cameras.resize import resize
 from world4scorer.cameras.views import observe
 from world4scorer.errors import InputError
 from world4scorer.scene.observation import CAMERAS, Observation
 from world4scorer.scene.scene import Scene
 from world4scorer.settings import Preset, Settings
+from world4scorer.workers import map_in_threads
 
 
 def observe_for(settings: Settings, scene: Scene, images: bool = True) -> Observation:
@@ -22,10 +23,11 @@ def input_images(observation: Observation, preset: Preset) -> np.ndarray:
     if preset.encoder == "none":
         return np.zeros((len(CAMERAS), 1, 1, 3), np.uint8)
     images = [np.asarray(image) for image in observation.images]
-    if len(images) != len(CAMERAS) or any(image.dtype != np.uint8 or image.shape[2:] != (3,) for image in images):
+    if len(images) != len(CAMERAS) or any(
+        image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size for image in images
+    ):
         found = ", ".join(f"{image.dtype} {image.shape}" for image in images) or "none"
         raise InputError(f"Expected uint8 RGB images (height, width, 3) for {', '.join(CAMERAS)}; got {found}.")
-    for camera, image in enumerate(images):
-        if image.shape[1::-1] != preset.image_size:
-            images[camera] = np.asarray(Image.fromarray(image).resize(preset.image_size, Image.Resampling.BICUBIC))
-    return np.stack([image[preset.crop_top :] for image in images])
+    if all(image.shape[1::-1] == preset.image_size for image in images):
+        return np.stack([image[preset.crop_top :] for image in images])
+    return np.stack(map_in_threads(lambda image: resize(image, preset.image_size)[preset.crop_top :], images))

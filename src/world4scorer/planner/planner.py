@@ -12,6 +12,7 @@ import numpy as np
 
 from world4scorer.errors import InputError
 from world4scorer.planner.inputs import input_images
+from world4scorer.planner.onnx_network import OnnxNetwork
 from world4scorer.planner.run import WEIGHTS, read_run
 from world4scorer.planner.selection import InertialReranker, utility
 from world4scorer.scene.observation import Observation
@@ -51,13 +52,21 @@ class Planner:
 
     @classmethod
     def load(
-        cls, run: str | PathLike[str], metric: str = "v2", rerank: bool | None = None, device: str | None = None
+        cls,
+        run: str | PathLike[str],
+        metric: str = "v2",
+        rerank: bool | None = None,
+        device: str | None = None,
+        exact: bool = False,
     ) -> Planner:
-        """The planner that `w4s train` left in a folder, on the GPU if there is one."""
+        """A run's folder, or a file from `w4s export`, on the GPU if there is one. `exact` keeps all in float32."""
+        if Path(run).suffix.lower() == ".onnx":
+            exported = OnnxNetwork(Path(run), device)
+            return cls(exported, exported.settings, metric, rerank)
         settings, _ = read_run(Path(run))
         from world4scorer.model.checkpoint import load_network
 
-        return cls(load_network(settings, Path(run) / WEIGHTS, device), settings, metric, rerank)
+        return cls(load_network(settings, Path(run) / WEIGHTS, device, exact), settings, metric, rerank)
 
     def reset(self) -> None:
         """Forget the previous plan. A new `drive`, or a gap of over 0.55 s, has the same effect."""

@@ -42,13 +42,18 @@ class InertialReranker:
         if not self.weight:
             return choice
         motion, vehicle = np.array(ego[:4], dtype=np.float64), np.array(observation.vehicle, dtype=np.float64)
-        rollouts = track_plans(candidates.astype(np.float64), motion, int(ego.time_us), vehicle)
-        if (
-            self._previous
-            and self._previous[0] == observation.drive
-            and follows(gap_us := ego.time_us - self._previous[1])
-        ):
-            smooth = extended_comfort(self._previous[2], rollouts, gap_us)
-            choice = int((utilities - self.weight * ABRUPT_COST * ~smooth).argmax())
-        self._previous = observation.drive, ego.time_us, rollouts[choice : choice + 1].copy()
+
+        def roll_out(indices: np.ndarray) -> np.ndarray:
+            return track_plans(candidates[indices].astype(np.float64), motion, int(ego.time_us), vehicle)
+
+        rollout, previous = roll_out(np.array([choice])), self._previous
+        paired = previous and previous[0] == observation.drive and follows(gap_us := ego.time_us - previous[1])
+        # Mostly the best candidate is smooth. If not, only those within its cost can overtake it.
+        if previous and paired and not extended_comfort(previous[2], rollout, gap_us)[0]:
+            cost = self.weight * ABRUPT_COST
+            rivals = np.flatnonzero(utilities >= utilities[choice] - cost)
+            rollouts = roll_out(rivals)
+            best = (utilities[rivals] - cost * ~extended_comfort(previous[2], rollouts, gap_us)).argmax()
+            choice, rollout = int(rivals[best]), rollouts[best : best + 1]
+        self._previous = observation.drive, ego.time_us, rollout
         return choice

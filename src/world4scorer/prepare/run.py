@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from world4scorer.cluster import place, shard_lock, shard_of, shared_output
 from world4scorer.errors import InputError
-from world4scorer.files import exclusive
 from world4scorer.prepare.cache_check import check_crawling
 from world4scorer.prepare.parts import Parts, source_files, stamp
 from world4scorer.prepare.sources import Options, Source, find_source
@@ -23,26 +24,38 @@ _BYTES_PER_SCENE, _SECONDS_PER_SCENE, _LOG_BYTES_PER_FRAME = 25_000, 0.005, 20_0
 
 def prepare(
     root: Path, target: Path, options: Options | None = None, overwrite: bool = False, workers: int | None = None
-) -> SceneStore:
-    """Prepare, resume, or find the work already done."""
+) -> Any:
+    """Prepare, resume, or find the work already done. Of several processes, the first returns the `SceneStore`."""
     options = options or Options()
     source = find_source(root, options)
     job = _fingerprint(source)
-    with exclusive(target):
-        if (target / INDEX).exists() and not overwrite:
+    rank, shards, _ = place()
+    with shared_output(target), ExitStack() as locks:
+        locks.enter_context(shard_lock(target, rank))
+        if (target / INDEX).exists():
             store = SceneStore(target)
-            if store.info.get("job") != job:
+            if store.info.get("job") == job and (rank or not overwrite):
+                note(f"{target} is up to date.")
+                return store
+            if not overwrite:
                 raise InputError(f"{target} already holds other scenes. Choose another folder, or pass --overwrite.")
-            note(f"{target} is up to date.")
-            return store
         parts = Parts(target / f".parts-{job}", source)
         parts.folder.mkdir(exist_ok=True)
         _estimate(source)
         made: list[dict[str, Any]] = []
-        results = map_in_processes(parts.make, range(len(source.units)), workers)
-        for unit, logs in zip(source.units, track(results, "Preparing", len(source.units))):
-            root_name = str(unit.image_root) if unit.image_root else None
-            made += [{**about, "image_root": root_name, "split": unit.data_split} for about in logs]
+        # Each process does its own logs. The first then goes over the others' too, and merges.
+        for shard in [rank] if rank else range(shards):
+            if shard != rank:
+                locks.enter_context(shard_lock(target, shard))
+            positions = shard_of(len(source.units), shard, shards)
+            for logs, k in zip(
+                track(map_in_processes(parts.make, positions, workers), "Preparing", len(positions)), positions
+            ):
+                unit = source.units[k]
+                root_name = str(unit.image_root) if unit.image_root else None
+                made += [{**about, "image_root": root_name, "split": unit.data_split} for about in logs]
+        if rank:
+            return None
         _merge(root, target, _select(made, source), parts, source, options, job)
         for folder in target.glob(".parts-*"):
             shutil.rmtree(folder)

@@ -138,7 +138,9 @@ def _logged_frame(raw: dict[str, Any], annotated: bool) -> Frame:
     yaw = math.atan2(2 * (w * z - x * y), w * w + x * x - y * y - z * z)
     pose = (*map(float, raw["ego2global_translation"][:2]), yaw)
     motion = np.asarray(raw["ego_dynamic_state"], dtype=np.float32).tolist()  # Parity: through float32.
-    frame = Frame(int(raw["timestamp"]), pose, motion, _command(raw["driving_command"]), images=_images(raw["cams"]))
+    frame = Frame(
+        int(raw["timestamp"]), pose, motion, command_index(raw["driving_command"]), images=_images(raw["cams"])
+    )
     if not (annotated and (anns := raw.get("anns"))):
         return frame
     boxes = _boxes(anns["gt_boxes"], anns["gt_names"], anns["gt_velocity_3d"], pose)
@@ -150,7 +152,11 @@ def _synthetic_frame(raw: dict[str, Any]) -> Frame:
     pose = [*map(float, status["ego_pose"])]
     motion = [*map(float, status["ego_velocity"]), *map(float, status["ego_acceleration"])]
     frame = Frame(
-        int(raw["timestamp"]), pose, motion, _command(status["driving_command"]), images=_images(raw["camera_dict"])
+        int(raw["timestamp"]),
+        pose,
+        motion,
+        command_index(status["driving_command"]),
+        images=_images(raw["camera_dict"]),
     )
     if anns is None:
         return frame
@@ -174,7 +180,7 @@ def _boxes(boxes: Any, names: Any, velocities: Any, ego_pose: Sequence[float]) -
     return make_boxes(world_from_ego(boxes[:, (0, 1, 6)], ego_pose), boxes[:, 3:6], velocity, kinds)
 
 
-def _command(one_hot: Any) -> int:
+def command_index(one_hot: Any) -> int:
     values = list(one_hot)[:4]
     return values.index(max(values)) if any(values) else 3
 

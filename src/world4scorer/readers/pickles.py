@@ -102,9 +102,9 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[key]
 
 
-def load_pickle(path: Path, compressed: bool = False) -> Any:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB for a pickle.")
+def load_pickle(path: Path, compressed: bool = False, limit: int = MAX_BYTES) -> Any:
+    if path.stat().st_size > limit:
+        raise InputError(f"{path} is larger than the limit of {limit >> 30} GB for a pickle.")
     try:
         data = path.read_bytes()
         if compressed:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
 from world4scorer.bank import sample_rows
-from world4scorer.planner.inputs import input_images, observe_for
+from world4scorer.readers.bank_files import ROWS
 from world4scorer.scene.observation import mirror_status
-from world4scorer.scene.store import SceneStore
-from world4scorer.settings import Settings
-from world4scorer.workers import map_in_threads
+from world4scorer.training.examples import Examples
 
 MIRROR = np.array([1, -1, -1], np.float32)  # Of a pose.
 
@@ -25,47 +21,30 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 class Batches(Dataset[dict[str, np.ndarray]]):
-    """Item i is the i-th device batch of the run. The first `training` tokens train, and the rest validate."""
+    """Item i is the i-th device batch of the run. What a sample holds does not depend on how its batch is divided."""
 
-    def __init__(
-        self,
-        store: SceneStore,
-        tokens: Sequence[str],
-        training: int,
-        examples: dict[str, np.ndarray],
-        settings: Settings,
-    ) -> None:
-        self.store, self.tokens, self.training = store, tokens, training
-        self.examples, self.settings = examples, settings
-        self.size = min(settings.preset.device_batch, settings.preset.batch)
-
-    def inputs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Images and statuses, not augmented."""
-        if "images" in self.examples:
-            return self.examples["images"][rows], self.examples["status"][rows]
-        scenes = [self.store[self.tokens[row]] for row in rows]
-        images = map_in_threads(
-            lambda scene: input_images(observe_for(self.settings, scene), self.settings.preset), scenes
-        )
-        return np.stack(images), self.examples["status"][rows]
+    def __init__(self, examples: Examples, size: int) -> None:
+        self.examples, self.size, self.per_step = examples, size, examples.settings.preset.batch // size
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
-        preset, examples = self.settings.preset, self.examples
-        epochs, places = np.divmod(np.arange(index * self.size, (index + 1) * self.size), self.training)
-        rows = np.array([_epoch_order(preset.seed, e, self.training)[p] for e, p in zip(epochs.tolist(), places)])
-        rng = np.random.default_rng([preset.seed, index, 1])
-        images, status = self.inputs(rows)
-        picked = rows[:, None], sample_rows(examples["bank_unsafe"][rows], self.settings.recipe.bank_samples, rng)
-        batch: dict[str, Any] = {
-            "rows": rows,
-            "images": images,
-            "status": status,
-            "targets": examples["targets"][rows],
-            "bank": examples["bank"][picked],
-            "bank_labels": examples["bank_labels"][picked],
-            "mirrored": (rng.random(len(rows)) < 0.5) & preset.mirror,
-        }
-        batch.update({name: examples[name][rows] for name in ("future", "has_future") if name in examples})
+        examples, (step, part) = self.examples, divmod(index, self.per_step)
+        preset, own = examples.settings.preset, slice(part * self.size, (part + 1) * self.size)
+        # An epoch's last, partial batch is dropped. A set smaller than one batch is repeated to fill it.
+        epoch, place = divmod(step, max(examples.training // preset.batch, 1))
+        order = _epoch_order(preset.seed, epoch, examples.training)
+        rows = np.resize(order[place * preset.batch : (place + 1) * preset.batch], preset.batch)
+        rng = np.random.default_rng([preset.seed, step, 1])
+        draws, mirrored = rng.random((2, preset.batch, ROWS)), (rng.random(preset.batch) < 0.5) & preset.mirror
+
+        batch = {**examples[rows[own]], "rows": rows[own], "mirrored": mirrored[own]}
+        count = examples.settings.recipe.bank_samples
+        picked = sample_rows(batch.pop("bank_unsafe"), batch.pop("bank_valid"), count, draws[:, own])
+        for name in ("bank", "bank_labels"):
+            batch[name] = batch[name][np.arange(self.size)[:, None], picked]
+        # Weights that make each loss a mean over the whole batch's scenes that have its target. The teacher saw the
+        # real future, so a mirrored sample has none.
+        for name, present in (("bank", examples.has_bank[rows]), ("future", examples.has_future[rows] & ~mirrored)):
+            batch[f"{name}_weights"] = (present[own] * self.per_step / max(present.sum(), 1)).astype(np.float32)
         if preset.mirror:
             _mirror(batch)
         return batch
@@ -79,5 +58,3 @@ def _mirror(batch: dict[str, np.ndarray]) -> None:
     batch["status"][chosen] = mirror_status(batch["status"][chosen])
     batch["targets"][chosen] *= MIRROR
     batch["bank"][chosen] *= MIRROR
-    if "has_future" in batch:
-        batch["has_future"] &= ~chosen  # The teacher saw the real future.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback
+from pytorch_lightning import Callback
+from pytorch_lightning.loggers import Logger
 from tqdm import tqdm
 
 from world4scorer.model.checkpoint import load_tensors, load_weights, save_tensors
@@ -44,12 +46,18 @@ def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
 class Keeper(Callback):
     """The planner's weights are those of the best validation so far or, with no validation logs, the latest."""
 
-    def __init__(self, training: Training, folder: Path, record: dict[str, Any]) -> None:
+    def __init__(self, training: Training, folder: Path, record: dict[str, Any], loggers: Sequence[Logger]) -> None:
         self._training, self._folder, self._record = training, folder, record
+        self._first, self._loggers = training.rank == 0, loggers  # Only the first process writes.
         steps, self.step = training.steps, training.first_step
         self._checks = set(np.linspace(0, steps, min(training.preset.checks, steps) + 1).round().astype(int).tolist())
         self._bar = tqdm(
-            desc=f"Training {folder.name}", total=steps, initial=training.first_step, mininterval=2.0, smoothing=0.02
+            desc=f"Training {folder.name}",
+            total=steps,
+            initial=training.first_step,
+            mininterval=2.0,
+            smoothing=0.02,
+            disable=not self._first,
         )
         self._saved_at = self._ended_at = time.perf_counter()
         self._seconds = {"step": 0.0, "data": 0.0}
@@ -69,7 +77,7 @@ class Keeper(Callback):
             if step % max(training.steps // _CURVE_POINTS, 1) == 0:
                 count = training.sums.pop("batches")
                 means = {name: training.sums.pop(name) / count for name in _LOSSES if name in training.sums}
-                self._record["losses"].append({"step": step, **means})
+                self._log("losses", step, means)
             if step in self._checks:
                 self._check(step)
             if step in self._checks or time.perf_counter() - self._saved_at > SAVE_EVERY_S:
@@ -78,22 +86,33 @@ class Keeper(Callback):
 
     def close(self) -> None:
         self._bar.close()
+        for logger in self._loggers:
+            logger.finalize("success" if self.step == self._training.steps else "failed")
+
+    def _log(self, curve: str, step: int, values: dict[str, float]) -> None:
+        self._record[curve].append({"step": step, **values})
+        for logger in self._loggers:
+            logger.log_metrics({f"{curve}/{name}": value for name, value in values.items()}, step)
 
     def _check(self, step: int) -> None:
         training, record, seconds = self._training, self._record, self._seconds
         pdms = training.validation_pdms()
+        if not self._first:
+            return
         waits = {"labels": training.sums["labels_s"] / seconds["step"], "data": seconds["data"] / seconds["step"]}
         if pdms is None or all(pdms >= point["pdms"] for point in record["validation"]):
             save_tensors(self._folder / WEIGHTS, training.network.state_dict())
             record["chosen_step"] = step
         if pdms is not None:
-            record["validation"].append({"step": step, "pdms": pdms})
+            self._log("validation", step, {"pdms": pdms})
         record["waiting"] = waits
         score = "" if pdms is None else f"validation PDMS {pdms:.1f}; "
         note(f"Step {step:,}: {score}{waits['labels']:.0%} of the time went on labels and {waits['data']:.0%} on data.")
 
     def save(self) -> None:
         training = self._training
+        if not self._first:
+            return
         tensors = {f"network.{name}": value for name, value in training.network.state_dict().items()}
         for index, state in training.optimiser.state_dict()["state"].items():
             tensors.update({f"optimiser.{index}.{key}": value for key, value in state.items()})

@@ -1,29 +1,33 @@
-"""All that training needs of each scene and can work out beforehand, cached in the run's folder."""
+"""What training needs of each scene: inputs, imitation targets, bank and future target."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from world4scorer.arrays import fill_arrays
+from world4scorer.arrays import fill_arrays, open_arrays
 from world4scorer.bank import make_bank, unsafe
 from world4scorer.cameras.views import image_fault, views
+from world4scorer.errors import InputError
 from world4scorer.model.teacher import TARGET_WIDTH, Teacher
 from world4scorer.planner.inputs import input_images, observe_for
+from world4scorer.readers.bank_files import LABELS, BankFile
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 from world4scorer.workers import map_in_threads
 
-IMAGE_CACHE_BYTES = 8 << 30  # Larger sets are decoded as they are used.
+# Examples that fit are made once, beforehand. The loader makes larger sets as it goes, so training starts at once.
+CACHE_BYTES = 4 << 30
 # The second imitation target squeezes 5 s of driving into 4 s: a spline through the 10 logged poses, sampled here.
 _LONG_SAMPLES = np.array([k + (k + 1) * (k + 2) / 36 for k in range(8)])
 _LONG_WEIGHTS = CubicSpline(np.arange(10), np.eye(10))(_LONG_SAMPLES)
+Arrays = dict[str, np.ndarray]
 
 
 def long_target(future: np.ndarray) -> np.ndarray:
@@ -32,61 +36,114 @@ def long_target(future: np.ndarray) -> np.ndarray:
     return _LONG_WEIGHTS @ np.column_stack([future[:, :2], np.unwrap(future[:, 2])])
 
 
-def make_examples(
-    store: SceneStore, tokens: Sequence[str], training: int, settings: Settings, folder: Path, device: str
-) -> dict[str, np.ndarray]:
-    """Arrays with one row per token (`_describe`), or per each of the first `training` (`_future_targets`)."""
-    preset, recipe = settings.preset, settings.recipe
-    # Each cache is keyed by what it depends on, so that changing the batch, say, keeps both.
-    scenes = store.digest, hashlib.sha256(repr(list(tokens)).encode()).hexdigest(), preset.image_size
-    key = repr(
-        (*scenes, preset.crop_top, preset.encoder, preset.seed, recipe.heads, recipe.labels, recipe.route_point_m)
-    )
-    cache_images = len(tokens) * 12 * np.prod(preset.input_shape) <= IMAGE_CACHE_BYTES
-    describe = partial(_describe, store, tokens, settings, bool(cache_images))
-    examples = fill_arrays(folder / "examples", key, len(tokens), describe, "Making the bank")
-    if recipe.future_weight:
-        targets = partial(_future_targets, store, tokens, settings, Teacher(preset, device))
-        # A network uses the cores, or the GPU, from one process.
-        chunk, workers = (16, 1) if preset.teacher == "dinov2" else (256, None)
-        key = repr((*scenes, training, preset.teacher, preset.teacher_size, recipe.future_frames))
-        examples.update(fill_arrays(folder / "future", key, training, targets, "Future targets", chunk, workers))
-    return examples
+class Examples:
+    """The first `training` tokens train, and the last `validation` validate. Caches go in `folder`."""
 
+    def __init__(
+        self,
+        store: SceneStore,
+        tokens: Sequence[str],
+        training: int,
+        validation: int,
+        settings: Settings,
+        folder: Path,
+        bank: BankFile | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.store, self.tokens, self.training, self.settings = store, tokens, training, settings
+        self.validation = range(len(tokens) - validation, len(tokens))
+        self._bank, self._caches, self._arrays = bank, list[Path](), Arrays()
+        preset, recipe = settings.preset, settings.recipe
+        if bank and not set(recipe.heads) <= set(LABELS):
+            raise InputError(f"The bank file has labels for {', '.join(LABELS)} only.")
+        ahead, self.has_future = recipe.future_frames, np.zeros(len(tokens), bool)
+        if recipe.future_weight:
+            self.has_future[:training] = [_has_view(store[token], ahead) for token in tokens[:training]]
+        self.has_bank = np.array([not bank or (t in bank.rows and bank.valid[bank.rows[t]].any()) for t in tokens])
 
-def _describe(
-    store: SceneStore, tokens: Sequence[str], settings: Settings, images: bool, rows: range
-) -> dict[str, np.ndarray]:
-    recipe, found = settings.recipe, []
-    for scene in (store[tokens[row]] for row in rows):
-        observation, future = observe_for(settings, scene, images), scene.human_future()
-        bank, verdicts = make_bank(scene, recipe.labels, settings.preset.seed)
-        example = {
-            "status": observation.status(recipe.route_point_m > 0),
-            "targets": np.array([future[:8], long_target(future)], np.float32),  # (2, 8, 3)
-            "bank": bank,
-            "bank_labels": np.array([verdicts[head] for head in recipe.heads], np.float32).T,
-            "bank_unsafe": unsafe(verdicts),
+        # Each cache is keyed by what it depends on, so that changing the batch, say, keeps both.
+        scenes = repr((store.digest, list(tokens), self.has_future.tobytes(), preset.image_size, preset.teacher, ahead))
+        key = hashlib.sha256(scenes.encode()).hexdigest()
+        self._teacher: Teacher | None = Teacher(preset, device) if self.has_future.any() else None
+        if self._teacher and preset.teacher == "dinov2":  # A network uses the GPU, or the cores, from one process.
+            fill_arrays(
+                folder / "future", f"{key}-{preset.teacher_size}", len(tokens), self._futures, "Future targets", 16, 1
+            )
+            self._caches.append(folder / "future")
+            self._teacher = None
+        self.cached = len(tokens) * 12 * np.prod(preset.input_shape) <= CACHE_BYTES
+        if self.cached:
+            key += repr((preset.crop_top, preset.encoder, preset.seed, recipe))
+            fill_arrays(folder / "examples", key, len(tokens), self._make, "Making the examples")
+            self._caches.append(folder / "examples")
+        self._open()
+
+    def _open(self) -> None:
+        self._arrays = {name: array for cache in self._caches for name, array in open_arrays(cache).items()}
+
+    def __getstate__(self) -> dict[str, Any]:  # Spawned workers map the files again instead of copying them.
+        return {**self.__dict__, "_arrays": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._open()
+
+    def __getitem__(self, rows: np.ndarray) -> Arrays:
+        return {
+            **({} if self.cached else self._make(rows)),
+            **{name: array[rows] for name, array in self._arrays.items()},
         }
-        found.append({**example, "images": input_images(observation, settings.preset)} if images else example)
-    return {name: np.stack([example[name] for example in found]) for name in found[0]}
+
+    def inputs(self, rows: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Images and statuses."""
+        if "images" in self._arrays:
+            return self._arrays["images"][list(rows)], self._arrays["status"][list(rows)]
+
+        def load(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+            observation = observe_for(self.settings, scene)
+            return input_images(observation, self.settings.preset), observation.status(
+                self.settings.recipe.route_point_m > 0
+            )
+
+        images, statuses = zip(*map_in_threads(load, self.scenes(rows)))
+        return np.stack(images), np.stack(statuses)
+
+    def scenes(self, rows: Iterable[int]) -> list[Scene]:
+        return [self.store[self.tokens[row]] for row in rows]
+
+    def _make(self, rows: Any) -> Arrays:
+        found = []
+        for scene in self.scenes(rows):
+            future = scene.human_future()
+            found.append({"targets": np.array([future[:8], long_target(future)], np.float32), **self._bank_of(scene)})
+        arrays = {name: np.stack([example[name] for example in found]) for name in found[0]}
+        arrays["images"], arrays["status"] = self.inputs(rows)
+        return {**arrays, **(self._futures(rows) if self._teacher else {})}
+
+    def _bank_of(self, scene: Scene) -> Arrays:
+        recipe, file = self.settings.recipe, self._bank
+        if file:
+            row = file.rows.get(scene.token, 0)
+            plans, valid = file.plans[row], file.valid[row] & (scene.token in file.rows)
+            verdicts: Any = dict(zip(LABELS, file.labels[row].T))
+        else:
+            plans, verdicts = make_bank(scene, recipe.labels, self.settings.preset.seed)
+            valid = np.ones(len(plans), bool)
+        labels = np.array([verdicts[head] for head in recipe.heads], np.float32).T
+        return {"bank": plans, "bank_labels": labels, "bank_valid": valid, "bank_unsafe": unsafe(verdicts) & valid}
+
+    def _futures(self, rows: Any) -> Arrays:
+        """The teacher's view of the future front image wherever that is on disk, and zero elsewhere."""
+        preset, ahead, rows = self.settings.preset, self.settings.recipe.future_frames, np.asarray(rows)
+        size = (preset.teacher_size * 16 // 9, preset.teacher_size) if preset.teacher == "dinov2" else preset.image_size
+        targets, present = np.zeros((len(rows), TARGET_WIDTH), np.float16), self.has_future[rows]
+        if self._teacher and present.any():
+            seen = map_in_threads(lambda scene: views(scene, size, ahead, slice(1))[0], self.scenes(rows[present]))
+            targets[present] = self._teacher(seen)
+        return {"future": targets}
 
 
 def _has_view(scene: Scene, ahead: int) -> bool:
     if ahead > min(scene.record["human"], scene.record["future"]):
         return False
     return scene.image_root is None or image_fault(scene.image_paths(ahead)[0]) is None
-
-
-def _future_targets(
-    store: SceneStore, tokens: Sequence[str], settings: Settings, teacher: Teacher, rows: range
-) -> dict[str, np.ndarray]:
-    """The teacher's view of the future front image wherever that is on disk, and a mask of where."""
-    scenes, ahead, preset = [store[tokens[row]] for row in rows], settings.recipe.future_frames, settings.preset
-    present = np.array([_has_view(scene, ahead) for scene in scenes])
-    size = (preset.teacher_size * 16 // 9, preset.teacher_size) if preset.teacher == "dinov2" else preset.image_size
-    targets = np.zeros((len(scenes), TARGET_WIDTH), np.float16)
-    if present.any():
-        seen = [scene for scene, has in zip(scenes, present) if has]
-        targets[present] = teacher(map_in_threads(lambda scene: views(scene, size, ahead, slice(1))[0], seen))
-    return {"future": targets, "has_future": present}

@@ -18,29 +18,26 @@ def imitation_loss(candidates: Tensor, targets: Tensor) -> Tensor:
 
 
 def _cross_entropies(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
-    """One per head. Progress is a soft label; elsewhere half credit counts as failure."""
+    """(batch, heads). Progress is a soft label; elsewhere half credit counts as failure."""
     soft = torch.tensor([head == "ep" for head in heads], device=labels.device)
     targets = torch.where(soft, labels, labels.floor())
-    return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(dim=(0, 1))
+    return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(dim=1)
 
 
 def score_loss(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
-    return _cross_entropies(logits, labels, heads).sum()
+    return _cross_entropies(logits, labels, heads).sum(dim=-1).mean()
 
 
-def bank_loss(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
-    """As `score_loss`, but lighter, and with an L1 loss on progress."""
+def bank_loss(logits: Tensor, labels: Tensor, heads: Sequence[str], weights: Tensor) -> Tensor:
+    """As `score_loss`, but lighter, with an L1 loss on progress, and with a weight (batch,) for each scene."""
     soft = torch.tensor([head == "ep" for head in heads], device=labels.device)
-    errors = (logits.sigmoid() - labels).abs().mean(dim=(0, 1))
-    return torch.where(
-        soft, BANK_PROGRESS_WEIGHT * errors, BANK_HEAD_WEIGHT * _cross_entropies(logits, labels, heads)
-    ).sum()
+    errors = BANK_PROGRESS_WEIGHT * (logits.sigmoid() - labels).abs().mean(dim=1)
+    terms = torch.where(soft, errors, BANK_HEAD_WEIGHT * _cross_entropies(logits, labels, heads))
+    return (terms.sum(dim=-1) * weights).sum()
 
 
-def future_loss(predicted: Tensor, target: Tensor, present: Tensor) -> Tensor:
-    """The mean of 1 - cosine over the scenes that have a target."""
-    distances = 1 - functional.cosine_similarity(predicted, target.float(), dim=-1)
-    return (distances * present).sum() / present.sum().clamp(min=1)
+def future_loss(predicted: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    return ((1 - functional.cosine_similarity(predicted, target.float(), dim=-1)) * weights).sum()
 
 
 def grid_mask(images: Tensor, probability: float) -> Tensor:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+from pytorch_lightning import LightningModule
 from torch import Tensor
 
+from world4scorer.cluster import place
 from world4scorer.errors import InputError
 from world4scorer.model.encoder import normalise
 from world4scorer.model.network import World4Scorer
@@ -21,6 +24,7 @@ from world4scorer.progress import track
 from world4scorer.training.batches import MIRROR, Batches
 from world4scorer.training.losses import bank_loss, future_loss, grid_mask, imitation_loss, score_loss
 from world4scorer.training.optimiser import Optimiser, rate_share
+from world4scorer.training.ranks import from_all
 
 
 class Training(LightningModule):
@@ -29,20 +33,27 @@ class Training(LightningModule):
     def __init__(self, network: World4Scorer, batches: Batches, steps: int, threads: int | None) -> None:
         super().__init__()
         self.network, self.batches, self.steps, self.threads = network, batches, steps, threads
-        self.preset, self.recipe = batches.settings.preset, batches.settings.recipe
-        self.accumulation = self.preset.batch // batches.size
-        self.optimiser = Optimiser(network, self.preset)
-        self.first_step = 0
+        self.examples, self.rank, self.ranks = batches.examples, place().rank, place().size
+        self.preset, self.recipe = self.examples.settings.preset, self.examples.settings.recipe
+        self.accumulation = batches.per_step // self.ranks
+        self.optimiser, self._labeller = Optimiser(network, self.preset), ThreadPoolExecutor(1)
+        self.first_step, self.schedule = 0, self.preset.steps_for(self.examples.training, math.ceil)
         self.sums: dict[str, float] = defaultdict(float)  # Of the losses and the waits, since they were last read.
+
+    def remaining_batches(self) -> range:
+        """This process's share of `batches`."""
+        return range(
+            self.first_step * self.batches.per_step + self.rank, self.steps * self.batches.per_step, self.ranks
+        )
 
     def configure_optimizers(self) -> Optimiser:
         return self.optimiser
 
     def training_step(self, batch: dict[str, Tensor], index: int) -> Tensor:
-        index += self.first_step * self.accumulation
+        index = self.remaining_batches()[index]
         torch.manual_seed(self.preset.seed * 1_000_003 + index)  # Dropout, too, is a function of the step.
         for group in self.optimiser.param_groups:
-            group["lr"] = group["peak"] * rate_share(index // self.accumulation, self.steps, self.preset.warm_up)
+            group["lr"] = group["peak"] * rate_share(index // self.batches.per_step, self.schedule, self.preset.warm_up)
         losses = self.losses(batch)
         weights = {"future": self.recipe.future_weight, "bank": self.recipe.bank_weight}
         total = torch.stack([weights.get(name, 1.0) * loss for name, loss in losses.items()]).sum()
@@ -57,49 +68,52 @@ class Training(LightningModule):
         network, heads, status = self.network, self.recipe.heads, batch["status"]
         scene = network.encoder(grid_mask(normalise(batch["images"]), self.preset.grid_mask))
         candidates = network.generate(scene, status)
+        labels = self.start_labelling(candidates, batch)
         banked = bool(self.recipe.bank_weight and self.recipe.bank_samples)
         logits = network.logits(network.states(scene, status, candidates, *[batch["bank"]] * banked), status)
         count = candidates.shape[1]
-        losses = {
-            "imitation": imitation_loss(candidates, batch["targets"]),
-            "score": score_loss(logits[:, :count], self._label(candidates, batch), heads),
-        }
+        losses = {"imitation": imitation_loss(candidates, batch["targets"])}
         if banked:
-            losses["bank"] = bank_loss(logits[:, count:], batch["bank_labels"], heads)
+            losses["bank"] = bank_loss(logits[:, count:], batch["bank_labels"], heads, batch["bank_weights"])
         if "future" in batch:
             predicted = network.future(scene, status, batch["targets"][:, 0])
-            losses["future"] = future_loss(predicted, batch["future"], batch["has_future"])
-        return losses
+            losses["future"] = future_loss(predicted, batch["future"], batch["future_weights"])
+        start = time.perf_counter()
+        ready = torch.from_numpy(labels.result())
+        self.sums["labels_s"] += time.perf_counter() - start
+        return {**losses, "score": score_loss(logits[:, :count], ready.to(logits.device, non_blocking=True), heads)}
+
+    def start_labelling(self, candidates: Tensor, batch: dict[str, Tensor]) -> Future[np.ndarray]:
+        """Score the candidates on the CPU while the device goes on with the predictor."""
+        poses, rows = candidates.detach().cpu().numpy().copy(), batch["rows"].tolist()
+        poses[batch["mirrored"].cpu().numpy()] *= MIRROR
+
+        def label() -> np.ndarray:
+            outcomes = self._outcomes(poses, rows, self.recipe.labels)
+            return np.stack([getattr(outcomes, head) for head in self.recipe.heads], axis=-1).astype(np.float32)
+
+        return self._labeller.submit(label)
 
     def validation_pdms(self) -> float | None:
         """The mean true score, from 0 to 100, of the plans chosen with the v1 weights on the held-out logs."""
-        rows, scores = np.arange(self.batches.training, len(self.batches.tokens)), []
+        rows, size, scores = self.examples.validation, self.batches.size, list[float]()
+        chunks = [rows[first : first + size] for first in range(0, len(rows), size)][self.rank :: self.ranks]
         self.network.eval()
-        for first in track(range(0, len(rows), self.batches.size), "Validating"):
-            chunk = rows[first : first + self.batches.size]
-            candidates, logits, _ = self.network.predict(*self.batches.inputs(chunk))
+        for chunk in track(chunks, "Validating"):
+            candidates, logits, _ = self.network.predict(*self.examples.inputs(chunk))
             best = utility(logits, self.recipe.heads, self.recipe.v1_weights).argmax(axis=1)
-            scores.append(self._outcomes(candidates[np.arange(len(chunk)), best][:, None], chunk.tolist(), "v1").score)
+            scores += self._outcomes(candidates[np.arange(len(chunk)), best][:, None], list(chunk), "v1").score.flat
         self.network.train()
-        return 100 * float(np.concatenate(scores).mean()) if scores else None
-
-    def _label(self, candidates: Tensor, batch: dict[str, Tensor]) -> Tensor:
-        poses = candidates.detach().cpu().numpy().copy()
-        start = time.perf_counter()
-        poses[batch["mirrored"].cpu().numpy()] *= MIRROR
-        outcomes = self._outcomes(poses, batch["rows"].tolist(), self.recipe.labels)
-        labels = np.stack([getattr(outcomes, head) for head in self.recipe.heads], axis=-1).astype(np.float32)
-        self.sums["labels_s"] += time.perf_counter() - start
-        return torch.from_numpy(labels).to(candidates.device)
+        return 100 * math.fsum(score for part in from_all(scores) for score in part) / len(rows) if rows else None
 
     def _outcomes(self, poses: np.ndarray, rows: list[int], metric: str) -> Any:
         if (broken := ~np.isfinite(poses).all(axis=(1, 2, 3))).any():
             raise self._diverged("A candidate", np.array(rows)[broken].tolist())
-        scenes = [self.batches.store[self.batches.tokens[row]] for row in rows]
+        scenes = self.examples.scenes(rows)
         return score_batch(scenes, poses.clip(-MAX_VALUE, MAX_VALUE), metric, threads=self.threads)
 
     def _diverged(self, what: str, rows: list[int]) -> InputError:
-        tokens = ", ".join(self.batches.tokens[row] for row in rows)
+        tokens = ", ".join(self.examples.tokens[row] for row in rows)
         return InputError(
             f"{what} is not finite at step {self.first_step + self.global_step}, in scenes {tokens}. "
             "The last good checkpoint is kept."

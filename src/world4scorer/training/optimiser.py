@@ -44,7 +44,8 @@ class Optimiser(torch.optim.AdamW):
             hidden = name.endswith("weight") and parameter.ndim > 1 and min(parameter.flatten(1).shape) >= _MUON_LEAST
             if parameter.requires_grad:
                 groups[hidden and preset.muon_rate > 0].append(parameter)
-        rates = {False: preset.learning_rate, True: preset.muon_rate}
+        scale = math.sqrt(preset.batch / preset.rate_batch)
+        rates = {False: preset.learning_rate * scale, True: preset.muon_rate * scale}
         listed = [{"params": members, "peak": rates[muon], "muon": muon} for muon, members in groups.items() if members]
         super().__init__(listed, lr=preset.learning_rate, weight_decay=preset.weight_decay, foreach=True)
 

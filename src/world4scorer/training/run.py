@@ -4,38 +4,39 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import math
 import shutil
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.exceptions import SIGTERMException
-from llvmlite.binding import get_host_cpu_features
+from pytorch_lightning import Trainer
+from pytorch_lightning.loggers import Logger, TensorBoardLogger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader
 
 from world4scorer.cameras.views import with_images
+from world4scorer.cluster import place, shared_output
 from world4scorer.errors import InputError, PlanWarning
-from world4scorer.files import exclusive
-from world4scorer.model.checkpoint import best_device
 from world4scorer.model.network import World4Scorer
+from world4scorer.model.precision import best_device, half_type
 from world4scorer.planner.run import INDEX, RESUME, WEIGHTS, read_run, write_run
 from world4scorer.progress import note
+from world4scorer.readers.bank_files import read_bank
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 from world4scorer.training.batches import Batches
 from world4scorer.training.checkpoints import Keeper, restore
-from world4scorer.training.examples import make_examples
+from world4scorer.training.examples import Examples
 from world4scorer.training.module import Training
+from world4scorer.training.ranks import from_all, joined, trainer_options
 from world4scorer.training.split import divide
 from world4scorer.workers import usable_cores
 
 CACHE, REPLACED = "training-cache", "replaced"
+_PRECISIONS: dict[Any, Any] = {torch.float16: "16-mixed", torch.bfloat16: "bf16-mixed", None: "32-true"}
 
 
 def train(
@@ -46,48 +47,69 @@ def train(
     partial: bool = False,
     overwrite: bool = False,
     threads: int | None = None,
+    loggers: Sequence[Logger] = (),
 ) -> dict[str, Any]:
-    """Train, resume, or find the run finished. Returns the content of `run.json`."""
+    """Train, resume, or find the run finished. Curves go to TensorBoard and to `loggers`. Returns `run.json`."""
+    preset, first, size = settings.preset, place().rank == 0, _device_batch(settings)
+    with joined(), shared_output(folder):
+        opened = _begin(store, folder, settings, validation, partial, overwrite) if first else None
+        record, training, held_out = from_all(opened)[0]  # type: ignore[misc]
+        if record["finished"]:
+            note(f"{folder} is trained.")
+            return record
+        shared = held_out if preset.train_on_validation else []
+        tokens, count = training + held_out, len(training + shared)
+        use = "among them, as in the paper, so validation measures fit" if shared else "held out"
+        note(
+            f"Training on {count:,} scenes for {record['steps']:,} steps; {len(held_out):,} validation scenes are {use}."
+        )
+        bank = read_bank(Path(settings.recipe.bank_file)) if settings.recipe.bank_file else None
+        examples = Examples(store, tokens, count, len(held_out), settings, folder / CACHE, bank, best_device())
+        record["coverage"] = {"future": examples.has_future[:count].mean(), "bank": examples.has_bank[:count].mean()}
+        note("Future images cover {future:.0%} of them, and the bank {bank:.0%}.".format(**record["coverage"]))
+        if not examples.has_bank.any():
+            raise InputError(f"{settings.recipe.bank_file} has no rows for any scene of {store.path}.")
+        _fit(Batches(examples, size), folder, record, threads, loggers)
+        from_all(None)  # Nobody is reading the cache any more.
+        if first:
+            record["finished"] = True
+            write_run(folder, record)
+            (folder / RESUME).unlink()
+            for name in (CACHE, REPLACED):
+                shutil.rmtree(folder / name, ignore_errors=True)
+    return record
+
+
+def _device_batch(settings: Settings) -> int:
+    """The most that fits `device_batch` and divides each process's share, so that the batch is always the same."""
+    batch, ranks = settings.preset.batch, place().size
+    if batch % ranks:
+        raise InputError(f"The batch of {batch} does not divide among {ranks} processes. Change one of them.")
+    return max(size for size in range(1, settings.preset.device_batch + 1) if batch // ranks % size == 0)
+
+
+def _begin(
+    store: SceneStore, folder: Path, settings: Settings, validation: Sequence[str], partial: bool, overwrite: bool
+) -> tuple[dict[str, Any], list[str], list[str]]:
+    """Check the data and open the run. Returns its record, and the tokens of the training and validation logs."""
     preset = settings.preset
-    training, held_out = divide(store, settings.recipe.labels, validation)
+    training, held_out = divide(store, settings.recipe.labels, validation, preset.train_on_validation)
     wanted = len(training) + len(held_out)
     if preset.encoder != "none":
         usable = set(with_images(store, [*training, *held_out], partial))
         training, held_out = ([token for token in part if token in usable] for part in (training, held_out))
-        if not training:
-            raise InputError(f"No training scene of {store.path} has all its images.")
+    used = training + held_out if preset.train_on_validation else training
+    if not used:
+        raise InputError(f"No training scene of {store.path} has all its images.")
     data = {
         "source": store.source,
         "digest": hashlib.sha256(repr((store.digest, training, held_out)).encode()).hexdigest()[:16],
-        "scenes": {
-            "training": len(training),
-            "validation": len(held_out),
-            "left_out": wanted - len(training + held_out),
-        },
-        "training_logs": sorted({store.entry(token).name for token in training}),
+        "scenes": {"training": len(used), "validation": len(held_out), "left_out": wanted - len(training + held_out)},
+        "training_logs": sorted({store.entry(token).name for token in used}),
         "validation_logs": sorted({store.entry(token).name for token in held_out}),
     }
-    steps = preset.steps or math.ceil(math.ceil(len(training) / preset.batch) * preset.epochs)
-    record: dict[str, Any] = {"settings": settings.to_json(), "data": data, "steps": steps, "finished": False}
-    with exclusive(folder):
-        record = _open(folder, {**record, "losses": [], "validation": []}, overwrite)
-        if record["finished"]:
-            note(f"{folder} is trained.")
-            return record
-        note(
-            f"Training on {len(training):,} scenes for {steps:,} steps; {len(held_out):,} are held out for validation."
-        )
-        examples = make_examples(store, training + held_out, len(training), settings, folder / CACHE, best_device())
-        if "has_future" in examples:
-            record["future_coverage"] = float(examples["has_future"].mean())
-            note(f"The future target's image is on disk for {record['future_coverage']:.0%} of the training scenes.")
-        _fit(Batches(store, training + held_out, len(training), examples, settings), folder, record, threads)
-        record["finished"] = True
-        write_run(folder, record)
-        (folder / RESUME).unlink()
-        shutil.rmtree(folder / CACHE)
-        shutil.rmtree(folder / REPLACED, ignore_errors=True)
-    return record
+    record = {"settings": settings.to_json(), "data": data, "steps": preset.steps_for(len(used)), "finished": False}
+    return _open(folder, {**record, "losses": [], "validation": []}, overwrite), training, held_out
 
 
 def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any]:
@@ -113,39 +135,36 @@ def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, An
     return record
 
 
-def _precision(device: str) -> Literal["16-mixed", "bf16-mixed", "32-true"]:
-    if device == "cuda":
-        return "16-mixed"
-    return "bf16-mixed" if get_host_cpu_features().get("avx512bf16") else "32-true"  # Emulated bf16 is slower.
-
-
-def _fit(batches: Batches, folder: Path, record: dict[str, Any], threads: int | None) -> None:
-    settings, device = batches.settings, best_device()
+def _fit(
+    batches: Batches, folder: Path, record: dict[str, Any], threads: int | None, loggers: Sequence[Logger]
+) -> None:
+    examples, device = batches.examples, best_device()
+    settings, on_gpu = examples.settings, device != "cpu"
     torch.manual_seed(settings.preset.seed)
     network = World4Scorer(settings, settings.preset.pretrained and not (folder / RESUME).exists())
     training = Training(network.to(device), batches, record["steps"], threads)
     restore(training, folder, record)
-    remaining = range(training.first_step * training.accumulation, training.steps * training.accumulation)
-    if not remaining:
+    if not (remaining := training.remaining_batches()):
         return
-    workers = 0 if "images" in batches.examples else min(usable_cores(), 4)  # Each decodes on several threads.
-    loader = DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=device == "cuda")
-    for name in ("lightning.pytorch", "lightning.fabric"):
+    if on_gpu and settings.preset.compile:
+        network.compile_encoder()
+    workers = 0 if examples.cached else min(usable_cores(), 4)  # Each decodes on several threads.
+    loader = DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=on_gpu)
+    loggers = [TensorBoardLogger(folder, "curves", ""), *loggers] if place().rank == 0 else []
+    for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     if threads:
         torch.set_num_threads(threads)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PlanWarning)  # An untrained generator's headings mean nothing.
-        warnings.filterwarnings("ignore", module="lightning")
+        warnings.filterwarnings("ignore", module=".*lightning")
         trainer = Trainer(
-            accelerator=device,
-            devices=1,
-            precision=_precision(device),
+            precision=_PRECISIONS[half_type(device) if settings.preset.mixed_precision else None],
             max_epochs=1,
             accumulate_grad_batches=training.accumulation,
-            callbacks=[keeper := Keeper(training, folder, record)],
-            plugins=[LightningEnvironment()],  # One process, even in a SLURM job of several tasks.
+            callbacks=[keeper := Keeper(training, folder, record, loggers)],
             barebones=True,
+            **trainer_options(unused_parameters=not examples.has_future.any()),
         )
         try:
             trainer.fit(training, loader)

@@ -12,8 +12,10 @@ from world4scorer.scene.store import SceneStore
 VALIDATION_SHARE = 0.1
 
 
-def divide(store: SceneStore, metric: str, validation: Sequence[str] = ()) -> tuple[list[str], list[str]]:
-    """Training and validation tokens.
+def divide(
+    store: SceneStore, metric: str, validation: Sequence[str] = (), all_train: bool = False
+) -> tuple[list[str], list[str]]:
+    """The tokens of the training logs and of the validation logs. With `all_train`, the first may be empty.
 
     `validation` names logs, or is ["none"]. By default it is the split's own list, or else a tenth of the logs.
     """
@@ -37,7 +39,7 @@ def divide(store: SceneStore, metric: str, validation: Sequence[str] = ()) -> tu
     else:
         listed = set(store.info.get("validation_logs", ())).intersection(logs)
         held_out = set(validation) or listed or set(logs[: max(round(VALIDATION_SHARE * len(logs)), 1)])
-    if len(held_out) == len(logs):
+    if len(held_out) == len(logs) and not all_train:
         raise InputError(f"No log of {store.path} is left for training. Pass `--validation none` to train on them all.")
     training = [token for token in tokens if store.entry(token).name not in held_out]
     return training, [token for token in tokens if store.entry(token).name in held_out]

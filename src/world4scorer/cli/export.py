@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from world4scorer.cli.options import Changes
+from world4scorer.errors import InputError
+
+
+def export(
+    run: Annotated[Path, Argument(help="A run's folder.")], file: Annotated[Path, Argument(help="The .onnx to write.")]
+) -> None:
+    """Write a planner as one ONNX file, which `Planner.load` runs without torch. Needs the extra `export`.
+
+    Example: w4s export runs/paper planner.onnx
+    """
+    from world4scorer.planner.run import WEIGHTS, read_run
+
+    if file.suffix.lower() != ".onnx":
+        raise InputError(f"{file} must end in .onnx.")
+    settings, _ = read_run(run)
+    from world4scorer.model.checkpoint import load_network
+    from world4scorer.model.export import export_network
+    from world4scorer.planner.onnx_network import metadata
+
+    export_network(load_network(settings, run / WEIGHTS, "cpu", exact=True), metadata(settings), file)
+    print(file)
+
+
+def import_(
+    checkpoint: Annotated[Path, Argument(help="The authors' NAVSIM checkpoint, such as w4s_navsim_ep23.ckpt.")],
+    run: Annotated[Path, Argument(help="A new folder for it.")],
+    changes: Changes = None,
+) -> None:
+    """Turn the authors' checkpoint into a run, without running the file's pickled code.
+
+    Example: w4s import w4s_navsim_ep23.ckpt runs/released
+    """
+    from world4scorer.settings import make_settings
+    from world4scorer.training.released import import_checkpoint
+
+    released = import_checkpoint(checkpoint, run, make_settings("paper", None, changes or ()))
+    print(f"{run}: imported; the file's SHA-256 is {'' if released else 'not '}that of the released checkpoint")

@@ -1,0 +1,29 @@
+"""Which device to use, and which half-precision type is fast on it."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from llvmlite.binding import get_host_cpu_features
+
+from world4scorer.cluster import place
+
+
+def best_device() -> str:
+    return f"cuda:{place().local_rank % torch.cuda.device_count()}" if torch.cuda.is_available() else "cpu"
+
+
+@cache
+def half_type(device: str) -> torch.dtype | None:
+    """None on a CPU that would have to emulate it, which is slower than float32."""
+    if device.startswith("cuda"):
+        return torch.float16
+    return torch.bfloat16 if device == "cpu" and get_host_cpu_features().get("avx512bf16") else None
+
+
+def half_precision(device: str, wanted: bool = True) -> AbstractContextManager[Any]:
+    dtype = half_type(device) if wanted else None
+    return torch.autocast(device.partition(":")[0], dtype) if dtype else nullcontext()

@@ -1,0 +1,65 @@
+"""Training on several processes: Lightning's DDP, under torchrun or srun."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+from torch import distributed
+
+from world4scorer.cluster import place
+from world4scorer.errors import InputError
+from world4scorer.model.precision import best_device
+
+T = TypeVar("T")
+_PATIENCE = timedelta(hours=2)  # The first process may take a while to check the images.
+
+
+def _environment() -> Any:
+    try:
+        return TorchElasticEnvironment() if "RANK" in os.environ else SLURMEnvironment(auto_requeue=False)
+    except RuntimeError as error:  # Lightning insists on --ntasks-per-node.
+        raise InputError(str(error)) from error
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Connect the processes before Lightning would, so that they can agree on the run first."""
+    rank, size, _ = place()
+    if size == 1:
+        yield
+        return
+    environment, device = _environment(), best_device()
+    os.environ.update(MASTER_ADDR=environment.main_address, MASTER_PORT=str(environment.main_port))
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("gloo" if device == "cpu" else "nccl", None, _PATIENCE, size, rank)
+    try:
+        yield
+    finally:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+
+
+def from_all(value: T) -> list[T]:
+    """Every process's value, in order of rank. It also makes them wait for each other."""
+    values = [value] * place().size
+    if len(values) > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
+def trainer_options(unused_parameters: bool) -> dict[str, Any]:
+    size, accelerator = place().size, best_device().partition(":")[0]
+    if size == 1:  # Named, or Lightning would take a SLURM job's reserved tasks for running ones.
+        return {"accelerator": accelerator, "devices": 1, "plugins": [LightningEnvironment()]}
+    per_machine = max(from_all(place().local_rank)) + 1
+    strategy = DDPStrategy(cluster_environment=_environment(), find_unused_parameters=unused_parameters)
+    shape = {"devices": per_machine, "num_nodes": size // per_machine}
+    return {"accelerator": accelerator, "strategy": strategy, "use_distributed_sampler": False, **shape}

@@ -1,0 +1,76 @@
+"""`w4s import`: the authors' released NAVSIM checkpoint as one of our runs."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from pathlib import Path
+
+import torch
+
+from world4scorer.errors import InputError
+from world4scorer.files import exclusive
+from world4scorer.model.checkpoint import save_tensors
+from world4scorer.model.network import World4Scorer
+from world4scorer.planner.run import INDEX, WEIGHTS, write_run
+from world4scorer.readers.result_files import COLUMNS
+from world4scorer.readers.torch_files import read_state_dict
+from world4scorer.settings import Settings
+
+RELEASED_SHA256 = "22604f83dda8a2bd2dd05356fca8457f0c7dc78439f47db396e5c85d74971a44"
+_PREFIX = "agent._drivor_model."
+# Their names to ours, applied in order.
+_RENAMES = (
+    (r"^scene_embeds$", "encoder.scene_tokens"),
+    (r"^image_backbone\.model\.lora_vit\.", "encoder.backbone."),
+    (r"^image_backbone\.neck\.", "encoder.neck."),
+    (r"^hist_encoding\.", "ego_encoder."),
+    (r"^init_feature\.weight$", "generator.queries"),
+    (r"^trajectory_decoder\.layers\.", "generator.blocks."),
+    (r"^traj_head\.0\.mlp\.", "generator.head."),
+    (r"^pos_embed\.", "predictor.query."),
+    (r"^future_predictor\.predictor\.layers\.", "predictor.blocks."),
+    (r"^future_predictor\.out_norm\.", "predictor.norm."),
+    (r"^future_predictor\.realized_head\.", "future_readout."),
+    *((rf"^scorer\.pred_score\.{theirs}\.", f"score_heads.{ours}.") for ours, theirs in COLUMNS["v1"].items()),
+    (r"\.self_attn_norm\.", ".self_norm."),
+    (r"\.cross_attn_norm_q\.", ".query_norm."),
+    (r"\.cross_attn_norm_kv\.", ".scene_norm."),
+    (r"\.(self|cross)_attn\.attn\.", r".\1_attention."),
+    (r"^((?:generator|predictor)\.blocks\.\d+)\.mlp\.", r"\1."),
+)
+
+
+def import_checkpoint(path: Path, folder: Path, settings: Settings) -> bool:
+    """Every tensor must be there, with its shape, and no other. Returns whether the file is the released one."""
+    weights, theirs = {}, {}
+    for name, array in read_state_dict(path).items():
+        ours = name.removeprefix(_PREFIX)
+        for pattern, replacement in _RENAMES:
+            ours = re.sub(pattern, replacement, ours)
+        if ours in weights:
+            raise InputError(f"{path} holds both {theirs[ours]} and {name}.")
+        weights[ours], theirs[ours] = torch.from_numpy(array), name
+    expected = World4Scorer(settings).state_dict()
+    faults = [f"lacks {name}" for name in expected if name not in weights]
+    for name, tensor in weights.items():
+        if name not in expected:
+            faults.append(f"has an unknown {theirs[name]}")
+        elif tensor.shape != expected[name].shape:
+            faults.append(f"has {theirs[name]} as {tuple(tensor.shape)} instead of {tuple(expected[name].shape)}")
+        elif not tensor.isfinite().all():
+            faults.append(f"has values in {theirs[name]} that are not finite")
+    if faults:
+        more = f"; and {len(faults) - 5} more" * (len(faults) > 5)
+        raise InputError(f"{path} does not fit preset {settings.preset.name}: it {'; '.join(faults[:5])}{more}.")
+
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    with exclusive(folder):
+        if (folder / INDEX).exists() or (folder / WEIGHTS).exists():
+            raise InputError(f"{folder} already holds a run. Choose another folder.")
+        save_tensors(folder / WEIGHTS, weights)
+        data = {"source": {"kind": "imported checkpoint", "sha256": digest}, "training_logs": [], "validation_logs": []}
+        write_run(
+            folder, {"settings": settings.to_json(), "data": data, "finished": True, "losses": [], "validation": []}
+        )
+    return digest == RELEASED_SHA256

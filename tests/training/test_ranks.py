@@ -1,0 +1,105 @@
+"""Real launches: two processes against one, and a run killed outright."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import world4scorer as w4s
+from world4scorer.evaluation.evaluate import evaluate
+from world4scorer.settings import make_settings
+from world4scorer.training.run import train
+
+W4S = Path(sys.executable).with_name("w4s")
+# The paper's network in miniature. Adam with a large rate would magnify any difference between the updates.
+SMALL = [
+    *("image_size=[28,14]", "pretrained=false", "teacher=thumbnail", "hidden=32", "width=32", "batch=4", "steps=3"),
+    *("checks=1", "dropout=0", "drop_path=0", "grid_mask=0", "mixed_precision=false", "warm_up=0"),
+]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(*arguments):
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    subprocess.run([sys.executable, *launcher, "--no-python", W4S, *map(str, arguments)], check=True, timeout=300)
+
+
+def srun(*arguments):
+    """Two tasks on two "machines", with the variables that srun sets."""
+    shared = {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0", "SLURM_NODELIST": "127.0.0.1"}
+    shared.update(SLURM_JOB_NAME="job", SLURM_NTASKS_PER_NODE="1", MASTER_PORT=str(free_port()), **os.environ)
+    ranks = [{**shared, "SLURM_PROCID": rank, "SLURM_NODEID": rank} for rank in "01"]
+    tasks = [subprocess.Popen([W4S, *map(str, arguments)], env=environment) for environment in ranks]
+    try:
+        assert [task.wait(300) for task in tasks] == [0, 0]
+    finally:
+        for task in tasks:
+            task.kill()
+
+
+@pytest.fixture(scope="module")
+def alone(town_scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    return train(town_scenes, folder, make_settings("paper", None, SMALL)), load_file(folder / "planner.safetensors")
+
+
+@pytest.mark.parametrize("launch", [torchrun, srun])
+def test_two_processes_make_the_same_updates_as_one(launch, alone, town_scenes, tmp_path):
+    launch("train", town_scenes.path, tmp_path, *(f"--set={change}" for change in SMALL))
+    record, weights = alone
+    together = load_file(tmp_path / "planner.safetensors")
+    # Each step moves a weight by about 5e-5. Adam turns rounding into whole steps only where the gradient is zero.
+    apart = torch.cat(
+        [(together[name] - weights[name]).flatten() for name in weights if "linear_" in name or "backbone" not in name]
+    )
+    assert (apart.abs() > 1e-6).float().mean() < 0.005
+    validation = json.loads((tmp_path / "run.json").read_text())["validation"]
+    assert validation[0]["pdms"] == pytest.approx(record["validation"][0]["pdms"], abs=0.01)
+
+
+def test_sharded_preparation_and_evaluation_give_the_same_files(town, town_scenes, run, tmp_path):
+    srun("prepare", town, tmp_path / "scenes")
+    sharded = w4s.open_scenes(tmp_path / "scenes")
+    assert (sharded.digest, list(sharded)) == (town_scenes.digest, list(town_scenes))
+    assert not list(sharded.path.glob(".parts*"))
+    srun("evaluate", run, sharded.path, "--out", tmp_path / "two")
+    assert (
+        evaluate([run], sharded, tmp_path / "one")["planners"]
+        == json.loads((tmp_path / "two/results.json").read_text())["planners"]
+    )
+    assert len(list(tmp_path.glob("two/world4scorer/pools/.done-*"))) == 2
+
+
+def test_a_run_killed_at_a_random_moment_resumes_to_the_same_weights(town_scenes, tmp_path):
+    changes = ["steps=40", "checks=20", "batch=8", "dropout=0.1", "grid_mask=0.7"]
+    command = [W4S, "train", town_scenes.path, tmp_path / "killed", "--preset=tiny", *(f"--set={c}" for c in changes)]
+    with subprocess.Popen(command) as job:
+        while not (tmp_path / "killed/resume.safetensors").exists():
+            assert job.poll() is None
+            time.sleep(0.005)
+        time.sleep(random.Random(0).uniform(0.1, 0.4))
+        job.kill()
+    assert 0 < load_file(tmp_path / "killed/resume.safetensors")["step"] < 40
+    for name in ("killed", "whole"):
+        train(town_scenes, tmp_path / name, make_settings("tiny", None, changes), threads=1)
+    killed, whole = (load_file(tmp_path / name / "planner.safetensors") for name in ("killed", "whole"))
+    torch.testing.assert_close(killed, whole, rtol=0, atol=0)
