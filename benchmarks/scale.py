@@ -118,6 +118,7 @@ def main():
         print("`w4s prepare` with one city-size map:", command("prepare", data, work / "in-city", "--maps", maps))
         for store in (small, w4s.open_scenes(work / "in-city")):
             scene = store[log.tokens[0]]
+            w4s.score(scene, scene.reference_plan("v2"))  # Loads the kernels.
             lanes, start = (scene.map.polygons["layer"] == LANE).sum(), time.process_time()
             for _ in range(1000):
                 w4s.score(scene, scene.reference_plan("v2"))

@@ -18,6 +18,7 @@ from world4scorer.scene.map import ARC
 from world4scorer.scene.observation import CAMERAS, Observation
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
+from world4scorer.workers import map_in_threads
 
 DRAWN_SIZE = (960, 540)
 
@@ -36,7 +37,11 @@ def views(
     paths = scene.image_paths(ahead)[cameras]
     if None in paths:
         raise InputError(f"The log names no image for scene {scene.token}. Prepare it with --draw-cameras.")
-    return [read_image(path) for path in paths if path]
+    return read_images([path for path in paths if path])
+
+
+def read_images(paths: Sequence[Path]) -> list[np.ndarray]:
+    return map_in_threads(read_image, paths)
 
 
 def read_image(path: Path) -> np.ndarray:

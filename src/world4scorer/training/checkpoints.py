@@ -99,15 +99,16 @@ class Keeper(Callback):
         pdms = training.validation_pdms()
         if not self._first:
             return
-        waits = {"labels": training.sums["labels_s"] / seconds["step"], "data": seconds["data"] / seconds["step"]}
+        waits = {"labels": training.sums.pop("labels_s") / seconds["step"], "data": seconds["data"] / seconds["step"]}
         if pdms is None or all(pdms >= point["pdms"] for point in record["validation"]):
             save_tensors(self._folder / WEIGHTS, training.network.state_dict())
             record["chosen_step"] = step
         if pdms is not None:
             self._log("validation", step, {"pdms": pdms})
         record["waiting"] = waits
+        seconds.update(step=0.0, data=0.0)
         score = "" if pdms is None else f"validation PDMS {pdms:.1f}; "
-        note(f"Step {step:,}: {score}{waits['labels']:.0%} of the time went on labels and {waits['data']:.0%} on data.")
+        note(f"Step {step:,}: {score}{waits['labels']:.0%} waiting for labels, {waits['data']:.0%} for data.")
 
     def save(self) -> None:
         training = self._training

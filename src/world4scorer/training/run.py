@@ -61,7 +61,7 @@ def train(
         tokens, count = training + held_out, len(training + shared)
         use = "among them, as in the paper, so validation measures fit" if shared else "held out"
         note(
-            f"Training on {count:,} scenes for {record['steps']:,} steps; {len(held_out):,} validation scenes are {use}."
+            f"Training on {count:,} scenes for {record['steps']:,} steps; the {len(held_out):,} to validate are {use}."
         )
         bank = read_bank(Path(settings.recipe.bank_file)) if settings.recipe.bank_file else None
         examples = Examples(store, tokens, count, len(held_out), settings, folder / CACHE, bank, best_device())
