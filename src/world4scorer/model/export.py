@@ -21,7 +21,8 @@ def export_network(network: World4Scorer, metadata: dict[str, str], path: Path) 
     preset = network.preset
     shape = (1, 1) if preset.encoder == "none" else preset.input_shape
     example = torch.zeros(1, len(CAMERAS), *shape, 3, dtype=torch.uint8), torch.zeros(1, len(network.status_scale))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with atomic(path) as temporary, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         names = {"input_names": list(INPUTS), "output_names": list(OUTPUTS)}

@@ -64,7 +64,8 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for a table.")
-        lines = text.splitlines()
+        if not (lines := text.splitlines()):
+            raise InputError(f"{path} is empty.")
         start = next(
             (k for k, line in enumerate(lines[:20]) if all(name in line.lower() for name in ("token", *needed))), 0
         )
@@ -72,7 +73,7 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
             [cell.strip() for cell in row]
             for row in csv.reader(lines[start:], delimiter=max(",;\t", key=lines[start].count))
         ]
-    except (UnicodeError, csv.Error, EOFError, IndexError, gzip.BadGzipFile) as error:
+    except (UnicodeError, csv.Error, EOFError, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is not a UTF-8 CSV table: {error}.") from error
     header, rows = [name.lower() for name in table[0]], {}
     if missing := [name for name in ("token", *needed) if header.count(name) != 1]:
