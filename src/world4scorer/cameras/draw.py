@@ -91,13 +91,16 @@ def _near_outline(vertices: Any, edges: Any, entry: Any, x: float, y: float) -> 
 
 
 @inline
-def _ground_colour(road_map: Map, x: float, y: float) -> tuple[float, float, float]:
+def _ground_colour(road_map: Map, x: float, y: float, fine: bool) -> tuple[float, float, float]:
     first, stop, bit = locate(road_map, x, y)
     priority, colour = 0.0, _GRASS
     for position in range(first, stop):
         entry = road_map.entries[np.uint64(position)]
         if entry.layer == LANE:
-            if entry.crossed >> bit & 1 and _near_outline(road_map.vertices, road_map.edges, entry, x, y):
+            # Paint can spill from a square that no edge crosses, but only a large picture shows it.
+            if (fine or entry.crossed >> bit & 1 == 1) and _near_outline(
+                road_map.vertices, road_map.edges, entry, x, y
+            ):
                 return _PAINT
         elif entry.layer != LANE_CONNECTOR:
             paint = _GROUND[np.uint32(entry.layer)]
@@ -115,7 +118,7 @@ def _put(picture: Any, row: int, column: int, colour: Any, shade: float, depth_m
 
 @helper
 def _draw_ground(road_map: Map, origin: Any, rays: Any, pose: Any, depths: Any, picture: Any) -> None:
-    cos, sin = math.cos(pose[2]), math.sin(pose[2])
+    cos, sin, fine = math.cos(pose[2]), math.sin(pose[2]), rays.shape[1] > 256
     for row in range(rays.shape[0]):
         for column in range(rays.shape[1]):
             if depths[row, column] < math.inf:
@@ -125,7 +128,7 @@ def _draw_ground(road_map: Map, origin: Any, rays: Any, pose: Any, depths: Any, 
                 colour, depth_m = _GRASS, -origin[2] / rays[row, column, 2]
                 if depth_m < RANGE_M:
                     x, y = origin[0] + depth_m * rays[row, column, 0], origin[1] + depth_m * rays[row, column, 1]
-                    colour = _ground_colour(road_map, pose[0] + x * cos - y * sin, pose[1] + x * sin + y * cos)
+                    colour = _ground_colour(road_map, pose[0] + x * cos - y * sin, pose[1] + x * sin + y * cos, fine)
             _put(picture, row, column, colour, 1.0, depth_m)
 
 
