@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ def main():
     parser.add_argument("scenes", type=Path)
     parser.add_argument("--every", type=int, default=1, help="use every n-th scene")
     args = parser.parse_args()
+    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
             [Path(sys.executable).with_name("w4s"), "export", args.run, f"{folder}/planner.onnx"], check=True

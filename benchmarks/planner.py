@@ -124,7 +124,9 @@ def plain_training_rate(settings, paths, steps, label_s):
     batch, network = settings.preset.device_batch, World4Scorer(settings, pretrained=True).to(DEVICE)
     optimiser, scaler = torch.optim.AdamW(network.parameters()), torch.amp.GradScaler(enabled=DEVICE != "cpu")
     data = PlainImages(paths, settings.preset.image_size)
-    loader = torch.utils.data.DataLoader(data, batch, sampler=range(batch * (steps + 1)), num_workers=usable_cores())
+    loader = torch.utils.data.DataLoader(
+        data, batch, sampler=range(batch * (steps + 1)), num_workers=min(usable_cores(), 8)
+    )
     status, poses = torch.zeros(batch, 11, device=DEVICE), torch.zeros(batch, 16, 8, 3, device=DEVICE)
     ends = []
     for images in loader:
@@ -194,7 +196,7 @@ def main():
     parser.add_argument("frame", type=Path)
     parser.add_argument("--only", nargs="+", default=["loading", "inference", *["training"] * (DEVICE != "cpu")])
     parser.add_argument("--set", action="append", default=[], help="a setting of preset `paper`, as name=value")
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=20, choices=range(1, 51), metavar="1..50")
     parser.add_argument("--label-seconds", type=float, default=0.26, help="the devkit's time for 64 plans (scorer.py)")
     args = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -112,3 +112,14 @@ def test_views_and_half_types_are_read_as_torch_reads_them(tmp_path):
     np.testing.assert_equal(
         read_state_dict(tmp_path / "t.pth"), {name: x.float().numpy() for name, x in tensors.items()}
     )
+
+
+def test_a_tensor_cannot_reach_outside_its_storage(tmp_path):
+    class Reaching:
+        def __reduce__(self):
+            rebuild, (storage, *_) = torch.zeros(16).__reduce_ex__(2)
+            return rebuild, (storage, 0, (5,), (2**60,), False, OrderedDict())
+
+    torch.save({"far": Reaching()}, tmp_path / "t.pth")
+    with pytest.raises(w4s.InputError, match="far does not fit its storage"):
+        read_state_dict(tmp_path / "t.pth")

@@ -2,6 +2,7 @@ import contextlib
 import lzma
 import os
 import pickle
+import pickletools
 
 import numpy as np
 import pytest
@@ -73,3 +74,11 @@ def test_damage_gives_an_input_error_or_data(tmp_path_factory, data):
     path.write_bytes(whole)
     with contextlib.suppress(InputError):
         pickles.load_pickle(path)
+
+
+def test_an_array_is_filled_only_once(tmp_path):
+    array = np.zeros(3)
+    state = pickletools.optimize(pickle.dumps(array.__reduce__()[2], 2))[2:-1]
+    (tmp_path / "p").write_bytes(pickletools.optimize(pickle.dumps(array, 2))[:-1] + state + pickle.BUILD + pickle.STOP)
+    with pytest.raises(InputError, match="in a way that NumPy never does"):
+        pickles.load_pickle(tmp_path / "p")

@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import re
+import signal
 import socket
 import subprocess
 import sys
@@ -103,3 +105,16 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_weights(town_scenes
         train(town_scenes, tmp_path / name, make_settings("tiny", None, changes), threads=1)
     killed, whole = (load_file(tmp_path / name / "planner.safetensors") for name in ("killed", "whole"))
     torch.testing.assert_close(killed, whole, rtol=0, atol=0)
+
+
+def test_a_signal_to_the_whole_job_saves_the_run(town_scenes, tmp_path):
+    """As launchers send it: to the loader's workers too."""
+    program = "import world4scorer.training.examples as e, world4scorer.cli as c; e.CACHE_BYTES = 0; c.main()"
+    options = ["--preset=tiny", "--steps=100000", "--set=batch=4", "--set=checks=1"]
+    command = [sys.executable, "-c", program, "train", town_scenes.path, tmp_path, *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
+        next(line for line in job.stderr if re.search(r"\| [1-9]\d*/100000", line))
+        os.killpg(job.pid, signal.SIGTERM)
+        assert "Run the same command to resume" in job.stderr.read()
+    assert job.returncode == 1
+    assert load_file(tmp_path / "resume.safetensors")["step"] > 0

@@ -142,16 +142,20 @@ def test_the_long_target_the_schedule_and_grid_mask():
     assert hidden[hidden > 0].mean() == pytest.approx(0.27, abs=0.05)
 
 
-def test_a_terminated_run_is_saved_and_does_not_pass_for_finished(town_scenes, tmp_path, monkeypatch):
-    real = Batches.__getitem__
+def test_overwriting_keeps_the_old_planner_until_the_new_one_is_finished(run, town_scenes, tmp_path, monkeypatch):
+    folder, real, seen = shutil.copytree(run, tmp_path / "run"), Batches.__getitem__, []
 
     def terminate(self, index):
-        if index == 5:
+        seen.append(index)
+        if len(seen) == 6:
             signal.raise_signal(signal.SIGTERM)
         return real(self, index)
 
     monkeypatch.setattr(Batches, "__getitem__", terminate)
     with pytest.raises(w4s.InputError, match="stopped at step 3"):
-        train(town_scenes, tmp_path, SHORT, threads=1)
-    assert load_file(tmp_path / "resume.safetensors")["step"] == 3
-    assert not json.loads((tmp_path / "run.json").read_text())["finished"]
+        train(town_scenes, folder, SHORT, overwrite=True, threads=1)
+    assert not json.loads((folder / "run.json").read_text())["finished"]
+    assert (folder / "replaced/planner.safetensors").read_bytes() == (run / "planner.safetensors").read_bytes()
+    assert train(town_scenes, folder, SHORT, overwrite=True, threads=1)["finished"]
+    assert seen == list(range(16))
+    assert not (folder / "replaced").exists()

@@ -77,7 +77,8 @@ def image_fault(path: Path | None) -> str | None:
         with path.open("rb") as file:
             start = file.read(4)
             file.seek(max(file.seek(0, 2) - 64, 0))
-            whole = b"\xff\xd9" in file.read() if start.startswith(b"\xff\xd8") else start == b"\x89PNG"
+            kinds, end = ((b"\xff\xd8\xff", b"\xff\xd9"), (b"\x89PNG", b"IEND")), file.read()
+            whole = any(start.startswith(first) and last in end for first, last in kinds)
     except OSError:
         return "missing"
     return None if whole else "cut off or not an image"

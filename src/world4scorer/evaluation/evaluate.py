@@ -15,10 +15,9 @@ from world4scorer.errors import InputError
 from world4scorer.evaluation.baselines import BASELINES
 from world4scorer.evaluation.intervals import interval
 from world4scorer.evaluation.plans import submit
-from world4scorer.evaluation.pools import SELECTIONS, choose_all, make_pools
+from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools
 from world4scorer.evaluation.results import Results, score_split
 from world4scorer.files import atomic, read_document, write_document
-from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.planner.run import read_run
 from world4scorer.progress import note
@@ -57,15 +56,15 @@ def evaluate(
         "scenes": str(store.path),
         "runs": {name: str(run.absolute()) for name, run in named.items() if run},
     }
-    loaded = {name: Planner.load(run) for name, run in named.items() if run}
+    loaded = {name: Entrant.load(run) for name, run in named.items() if run}
     with shared_output(out):
         if (out / INDEX).exists() and not overwrite and read_document(out / INDEX, FORMAT, VERSION)["inputs"] != inputs:
             raise InputError(
                 f"{out} holds the evaluation of other runs or scenes. Choose another folder, or pass --overwrite."
             )
         if place().rank:  # The other processes only help with the pools.
-            for name, planner in loaded.items():
-                make_pools(planner, Path(inputs["runs"][name]), store, tokens, metrics, out / name / "pools")
+            for name, entrant in loaded.items():
+                make_pools(entrant, store, tokens, metrics, out / name / "pools")
             return {}
         # Until the new results are whole, the old ones are kept but no longer pass for those of the files here.
         for stale in (out / INDEX, out / SUBMISSION):
@@ -77,7 +76,7 @@ def evaluate(
             if overwrite and place().size == 1:
                 shutil.rmtree(out / name / "pools", ignore_errors=True)
             plans, entry = (
-                _run_plans(loaded[name], run, store, tokens, metrics, out / name)
+                _run_plans(loaded[name], store, tokens, metrics, out / name)
                 if run
                 else (_baseline_plans(name, store, tokens, metrics), {})
             )
@@ -133,10 +132,10 @@ def _baseline_plans(name: str, store: SceneStore, tokens: Sequence[str], metrics
 
 
 def _run_plans(
-    planner: Planner, run: Path, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
+    entrant: Entrant, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
 ) -> tuple[Plans, dict[str, Any]]:
-    record = read_run(run)[1]
-    pools = make_pools(planner, run, store, tokens, metrics, folder / "pools")
+    (run, planner, _), record = entrant, read_run(entrant.folder)[1]
+    pools = make_pools(entrant, store, tokens, metrics, folder / "pools")
     chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
     with atomic(folder / CHOICES) as temporary:
         np.savez(temporary, tokens=np.array(tokens), **chosen)  # type: ignore[arg-type]

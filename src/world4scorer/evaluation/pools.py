@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,15 +31,28 @@ SELECTIONS = {
 }
 
 
+class Entrant(NamedTuple):
+    """A run as loaded for evaluation."""
+
+    folder: Path
+    planner: Planner
+    digest: str
+
+    @classmethod
+    def load(cls, folder: Path) -> Entrant:
+        # Hashed first: if training replaces the weights meanwhile, the pools get a key that never comes up again.
+        digest = hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()
+        return cls(folder, Planner.load(folder), digest)
+
+
 def make_pools(
-    planner: Planner, run: Path, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
+    run: Entrant, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
 ) -> dict[str, np.ndarray]:
     """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
-    digest = hashlib.sha256((run / WEIGHTS).read_bytes())
-    digest.update(repr((store.digest, list(tokens), planner.settings)).encode())
-    chunk = 8 if planner.settings.preset.encoder == "dinov2" else 64
-    work = partial(_pool, planner, store, tokens, metrics)
-    return fill_arrays(folder, digest.hexdigest(), len(tokens), work, f"Planning with {run.name}", chunk, workers=1)
+    key = hashlib.sha256(repr((run.digest, store.digest, list(tokens), run.planner.settings)).encode()).hexdigest()
+    chunk = 8 if run.planner.settings.preset.encoder == "dinov2" else 64
+    work = partial(_pool, run.planner, store, tokens, metrics)
+    return fill_arrays(folder, key, len(tokens), work, f"Planning with {run.folder.name}", chunk, workers=1)
 
 
 def choose_all(
@@ -62,12 +76,11 @@ def _pool(
     pools = planner.propose(map_in_threads(partial(observe_for, planner.settings), scenes))
     arrays = {"candidates": pools.candidates, "logits": pools.logits, "states": pools.states.astype(np.float16)}
     for metric in metrics:
-        truth = arrays[f"true_{metric}"] = np.full((*pools.logits.shape[:2], len(TRUTH)), np.nan, np.float32)
+        truth = arrays[f"true_{metric}"] = np.empty((*pools.logits.shape[:2], len(TRUTH)), np.float32)
         for row, scene in enumerate(scenes):
             if not np.isfinite(pools.logits[row]).all():
                 raise InputError(f"The network's output is not finite in scene {scene.token}.")
-            if metric in scene.metrics:
-                plans = checked(pools.candidates[row], f"the candidates for scene {scene.token}", warn=False)
-                verdicts = Judge(scene, metric).verdicts(plans)
-                truth[row] = np.column_stack([verdicts[name] for name in TRUTH])
+            plans = checked(pools.candidates[row], f"the candidates for scene {scene.token}", warn=False)
+            verdicts = Judge(scene, metric).verdicts(plans)
+            truth[row] = np.column_stack([verdicts[name] for name in TRUTH])
     return arrays

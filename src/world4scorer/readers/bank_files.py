@@ -35,6 +35,8 @@ def read_bank(path: Path) -> BankFile:
         used = labels[..., : len(LABELS)][valid]
         if used.shape[-1] < len(LABELS) or not ((used >= 0) & (used <= 1)).all():
             raise InputError(f"{path} has labels that are missing or outside 0 to 1.")
+        if plans.dtype != np.float32 or not np.isfinite(plans).all():
+            raise InputError(f"{path} has plans that are not finite float32 values.")
         return BankFile({token: row for row, token in enumerate(tokens)}, plans, labels, valid)
 
 

@@ -56,6 +56,8 @@ class _Dtype:
 class _Array(np.ndarray):
     def __setstate__(self, state: Any) -> None:
         _, shape, dtype, fortran, data = state
+        if self.size or not isinstance(data, (bytes, list)):  # Filling it again would free what a view may still read.
+            raise pickle.UnpicklingError("it rebuilds an array in a way that NumPy never does")
         real = np.dtype(dtype.real.str)
         if len(data) != math.prod(shape) * (1 if real.hasobject else real.itemsize):
             raise pickle.UnpicklingError("an array's data does not match its shape")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 import zipfile
 from io import BytesIO
@@ -57,6 +58,11 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
             index = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
             content = _Unpickler(BytesIO(archive.read(index))).load()
             tensors, folder = content.get("state_dict", content), index.removesuffix(".pkl")
+            if (
+                sum(archive.getinfo(f"{folder}/{tensor.args[0][1]}").file_size for tensor in tensors.values())
+                > MAX_BYTES
+            ):
+                raise ValueError(f"its tensors take more than {MAX_BYTES >> 30} GB")
             return {str(name): _read_tensor(archive, folder, name, tensor) for name, tensor in tensors.items()}
     except FileNotFoundError:
         raise
@@ -69,8 +75,9 @@ def _read_tensor(archive: zipfile.ZipFile, folder: str, name: str, tensor: Any) 
         raise ValueError(f"{name} is not a tensor of floats")
     (kind, key), offset, shape, strides = tensor.args[:4]
     data, dtype = archive.read(f"{folder}/{key}"), np.dtype(_DTYPES[kind])
-    if min((offset, *shape, *strides)) < 0 or np.prod(shape, dtype=float) * dtype.itemsize > len(data):
+    # In Python's integers, since NumPy's own check of a view overflows.
+    last = offset + sum((size - 1) * step for size, step in zip(shape, strides))
+    if min((offset, *shape, *strides)) < 0 or max(last + 1, math.prod(shape)) * dtype.itemsize > len(data):
         raise ValueError(f"{name} does not fit its storage")
-    # NumPy checks that the view stays inside the buffer.
     view = np.ndarray(shape, dtype, data, offset * dtype.itemsize, [step * dtype.itemsize for step in strides])
     return (view.astype(np.uint32) << 16).view(np.float32) if kind == "BFloat16Storage" else view.astype(np.float32)

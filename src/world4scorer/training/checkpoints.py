@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +19,7 @@ from world4scorer.model.checkpoint import load_tensors, load_weights, save_tenso
 from world4scorer.planner.run import RESUME, WEIGHTS, write_run
 from world4scorer.progress import note
 from world4scorer.training.module import Training
+from world4scorer.training.ranks import from_all
 
 SAVE_EVERY_S = 600.0
 _CURVE_POINTS = 100
@@ -34,6 +37,8 @@ def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
         load_weights(training.network, weights, folder / RESUME)
         state: dict[int, dict[str, torch.Tensor]] = {}
         for name, value in tensors.items():
+            if name.startswith("scaler."):
+                training.scaler_state[name.removeprefix("scaler.")] = value.item()
             if name.startswith("optimiser."):
                 _, index, key = name.split(".")
                 state.setdefault(int(index), {})[key] = value
@@ -60,9 +65,16 @@ class Keeper(Callback):
             disable=not self._first,
         )
         self._saved_at = self._ended_at = time.perf_counter()
+        self._terminated = threading.Event()
         self._seconds = {"step": 0.0, "data": 0.0}
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: Any, _module: Any) -> None:
+        self._trainer = trainer
+        if self._training.scaler_state and trainer.precision_plugin.state_dict():
+            trainer.precision_plugin.load_state_dict(self._training.scaler_state)
+        # Lightning's handler, which it puts back afterwards, talks to the other processes in the middle of a step.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, lambda *_: self._terminated.set())
         self._ended_at = time.perf_counter()
 
     def on_train_batch_start(self, *_: Any) -> None:
@@ -80,8 +92,9 @@ class Keeper(Callback):
                 self._log("losses", step, means)
             if step in self._checks:
                 self._check(step)
-            if step in self._checks or time.perf_counter() - self._saved_at > SAVE_EVERY_S:
-                self.save()
+            self._trainer.should_stop = any(from_all(self._terminated.is_set()))
+            if step in self._checks or self._trainer.should_stop or time.perf_counter() - self._saved_at > SAVE_EVERY_S:
+                self._save()
         self._ended_at = time.perf_counter()
 
     def close(self) -> None:
@@ -110,13 +123,15 @@ class Keeper(Callback):
         score = "" if pdms is None else f"validation PDMS {pdms:.1f}; "
         note(f"Step {step:,}: {score}{waits['labels']:.0%} waiting for labels, {waits['data']:.0%} for data.")
 
-    def save(self) -> None:
+    def _save(self) -> None:
         training = self._training
         if not self._first:
             return
         tensors = {f"network.{name}": value for name, value in training.network.state_dict().items()}
         for index, state in training.optimiser.state_dict()["state"].items():
             tensors.update({f"optimiser.{index}.{key}": value for key, value in state.items()})
+        for name, value in self._trainer.precision_plugin.state_dict().items():  # fp16's loss scale.
+            tensors[f"scaler.{name}"] = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
         write_run(self._folder, self._record)
         save_tensors(self._folder / RESUME, {**tensors, "step": torch.tensor(self.step)})
         self._saved_at = time.perf_counter()

@@ -19,6 +19,7 @@ from world4scorer.planner.inputs import input_images, observe_for
 from world4scorer.readers.bank_files import LABELS, BankFile
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
+from world4scorer.scene.tables import checksum
 from world4scorer.settings import Settings
 from world4scorer.workers import map_in_threads
 
@@ -73,7 +74,15 @@ class Examples:
             self._teacher = None
         self.cached = len(tokens) * 12 * np.prod(preset.input_shape) <= CACHE_BYTES
         if self.cached:
-            key += repr((preset.crop_top, preset.encoder, preset.seed, recipe))
+            key += repr(
+                (
+                    preset.crop_top,
+                    preset.encoder,
+                    preset.seed,
+                    recipe,
+                    bank and checksum(map(np.ascontiguousarray, bank[1:])),
+                )
+            )
             fill_arrays(folder / "examples", key, len(tokens), self._make, "Making the examples")
             self._caches.append(folder / "examples")
         self._open()

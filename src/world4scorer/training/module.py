@@ -38,6 +38,7 @@ class Training(LightningModule):
         self.accumulation = batches.per_step // self.ranks
         self.optimiser, self._labeller = Optimiser(network, self.preset), ThreadPoolExecutor(1)
         self.first_step, self.schedule = 0, self.preset.steps_for(self.examples.training, math.ceil)
+        self.scaler_state: dict[str, float] = {}
         self.sums: dict[str, float] = defaultdict(float)  # Of the losses and the waits, since they were last read.
 
     def remaining_batches(self) -> range:

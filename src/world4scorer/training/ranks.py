@@ -40,11 +40,14 @@ def joined() -> Iterator[None]:
     if device != "cpu":
         torch.cuda.set_device(device)
     distributed.init_process_group("gloo" if device == "cpu" else "nccl", None, _PATIENCE, size, rank)
-    try:
-        yield
-    finally:
-        if distributed.is_initialized():
-            distributed.destroy_process_group()
+    if device != "cpu" and (tasks := max(from_all(place().local_rank)) + 1) > torch.cuda.device_count():
+        raise InputError(
+            f"Each of a machine's {tasks} processes must see as many GPUs. With SLURM, use --gpus-per-node."
+        )
+    yield
+    # Only after success: it can wait for the others, and a failed process must exit for its launcher to stop them.
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def from_all(value: T) -> list[T]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import shutil
+import signal
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,7 +36,8 @@ from world4scorer.training.ranks import from_all, joined, trainer_options
 from world4scorer.training.split import divide
 from world4scorer.workers import usable_cores
 
-CACHE, REPLACED = "training-cache", "replaced"
+CACHE, REPLACED, CURVES = "training-cache", "replaced", "curves"
+_FREE_ON_RESUME = ("device_batch", "mixed_precision", "compile")  # What one changes after a failure.
 _PRECISIONS: dict[Any, Any] = {torch.float16: "16-mixed", torch.bfloat16: "bf16-mixed", None: "32-true"}
 
 
@@ -113,26 +115,32 @@ def _begin(
 
 
 def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any]:
-    if (folder / INDEX).exists() and not overwrite:
+    if (folder / INDEX).exists() and (not overwrite or (folder / RESUME).exists()):
         settings, earlier = read_run(folder)
-        # The device batch may change, since it is what one lowers after running out of memory.
-        settings = replace(
-            settings, preset=replace(settings.preset, device_batch=record["settings"]["preset"]["device_batch"])
-        )
-        if settings.to_json() != record["settings"] or earlier["data"] != record["data"]:
+        free = {name: record["settings"]["preset"][name] for name in _FREE_ON_RESUME}
+        same = replace(settings, preset=replace(settings.preset, **free)).to_json() == record["settings"]
+        if same and earlier["data"] == record["data"]:  # Under --overwrite too: a requeued job repeats its command.
+            return {**earlier, "settings": record["settings"]}
+        if not overwrite:
             what = "scenes" if earlier["data"] != record["data"] else "settings"
             raise InputError(f"{folder} holds a run with other {what}. Choose another folder, or pass --overwrite.")
-        return {**earlier, "settings": record["settings"]}
     if (folder / WEIGHTS).exists():
         if not overwrite:
             raise InputError(f"{folder} holds {WEIGHTS} but no {INDEX}. Choose another folder, or pass --overwrite.")
-        (folder / REPLACED).mkdir(exist_ok=True)  # The old planner stays until the new one is finished.
-        for path in folder.glob("*"):
-            if path.name in (INDEX, WEIGHTS):
+        if not (folder / REPLACED).exists():  # The last finished planner stays until the new one is.
+            (folder / REPLACED).mkdir()
+            for path in filter(Path.exists, (folder / INDEX, folder / WEIGHTS)):
                 path.replace(folder / REPLACED / path.name)
+        (folder / WEIGHTS).unlink(missing_ok=True)
+        shutil.rmtree(folder / CURVES, ignore_errors=True)
     (folder / RESUME).unlink(missing_ok=True)
     write_run(folder, record)
     return record
+
+
+def _outlive_sigterm(_worker: int) -> None:
+    """Launchers signal every process, and the step under way needs its loader to finish before the run is saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _fit(
@@ -149,8 +157,10 @@ def _fit(
     if on_gpu and settings.preset.compile:
         network.compile_encoder()
     workers = 0 if examples.cached else min(usable_cores(), 4)  # Each decodes on several threads.
-    loader = DataLoader(batches, None, sampler=remaining, num_workers=workers, pin_memory=on_gpu)
-    loggers = [TensorBoardLogger(folder, "curves", ""), *loggers] if place().rank == 0 else []
+    loader = DataLoader(
+        batches, None, sampler=remaining, num_workers=workers, worker_init_fn=_outlive_sigterm, pin_memory=on_gpu
+    )
+    loggers = [TensorBoardLogger(folder, CURVES, ""), *loggers] if place().rank == 0 else []
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     if threads:
@@ -168,8 +178,8 @@ def _fit(
         )
         try:
             trainer.fit(training, loader)
-        except SIGTERMException:  # Raised between batches.
-            keeper.save()
+        except SIGTERMException:  # Before the first step.
+            pass
         finally:
             keeper.close()
     if keeper.step < training.steps:  # Before 2.4, Lightning also returns quietly from Ctrl-C.
