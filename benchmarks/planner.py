@@ -184,7 +184,8 @@ def training(scenes, settings, paths, steps, label_s):
         record = train(
             store, Path(folder, "run"), dataclasses.replace(settings, preset=preset), ["none"], loggers=[watch]
         )
-    ours = preset.batch * steps / (watch.times[2 * steps] - watch.times[steps])  # The first half compiles.
+    # The first half compiles, and ends with a checkpoint.
+    ours = preset.batch * (steps - 1) / (watch.times[2 * steps] - watch.times[steps + 1])
     theirs, waits = plain_training_rate(settings, paths, steps, label_s), record["waiting"]
     print(f"Training on {DEVICE}: baseline {theirs:.1f} samples/s, ours {ours:.1f}, {ours / theirs:.1f}x")
     print(f"  waiting: {waits['data']:.1%} of the time for data, {waits['labels']:.1%} for labels")
@@ -196,7 +197,7 @@ def main():
     parser.add_argument("frame", type=Path)
     parser.add_argument("--only", nargs="+", default=["loading", "inference", *["training"] * (DEVICE != "cpu")])
     parser.add_argument("--set", action="append", default=[], help="a setting of preset `paper`, as name=value")
-    parser.add_argument("--steps", type=int, default=20, choices=range(1, 51), metavar="1..50")
+    parser.add_argument("--steps", type=int, default=20, choices=range(2, 51), metavar="2..50")
     parser.add_argument("--label-seconds", type=float, default=0.26, help="the devkit's time for 64 plans (scorer.py)")
     args = parser.parse_args()
     warnings.simplefilter("ignore")

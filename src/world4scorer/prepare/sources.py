@@ -79,7 +79,7 @@ def find_source(root: Path, options: Options) -> Source:
 
 def _origin(home: Path) -> str:
     if not (home / MARKER).exists():
-        return "NAVSIM logs"
+        return "logs in the NAVSIM layout"
     marker = read_document(home / MARKER, MARKER_FORMAT, MARKER_VERSION)
     if not marker.get("finished"):
         raise InputError(f"{home} is unfinished. Run the same `w4s town` command again to resume it.")

@@ -18,9 +18,9 @@ from world4scorer.scene import map as layer
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.scene import Scene
 
-# The front view and the three others. With the limit on scenes, the bytes keep a page under 30 MB.
+# The front view and the three others. These limits, and that on scenes, keep a page under 30 MB.
 _SIZES, _MAX_BYTES = ((800, 450), *[(320, 180)] * 3), (45_000, *[12_000] * 3)
-_MOST_TRACKS = 80
+_MOST_TRACKS, _MOST_MAP_NUMBERS = 80, 7000
 _VIEW_M = (-35.0, -65.0, 95.0, 65.0)
 _DRAWN = {
     **dict.fromkeys((layer.INTERSECTION, layer.ROADBLOCK, layer.CARPARK), "road"),
@@ -68,8 +68,11 @@ def _map(scene: Scene) -> list[dict[str, Any]]:
     route, signalled = (set(scene.polygons(which).tolist()) for which in ("route", "signalled"))
     frames = range(min(scene.record["future"], 8) + 1)
     red = [{polygon for polygon, on in scene.lights(frame).tolist() if on} & signalled for frame in frames]
-    shapes = []
-    for polygon in scene.map.near(scene.pose[0], scene.pose[1], 100.0).tolist():
+    near = scene.map.near(scene.pose[0], scene.pose[1], 100.0)
+    bounds = scene.map.polygons["bounds"][near]
+    distances_m = np.hypot(*(np.clip(scene.pose[:2], bounds[:, :2], bounds[:, 2:]) - scene.pose[:2]).T)
+    shapes, numbers = [], 0
+    for polygon in near[distances_m.argsort(kind="stable")].tolist():  # A dense map loses its furthest polygons.
         kinds = [_DRAWN.get(scene.map.polygons["layer"][polygon]), "route" if polygon in route else None]
         kinds.append("red" if any(polygon in shown for shown in red) else None)
         if not any(kinds):
@@ -79,6 +82,9 @@ def _map(scene: Scene) -> list[dict[str, Any]]:
             shapely.intersection(shapely.make_valid(shapely.simplify(outlines, 0.05)), shapely.box(*_VIEW_M))
         )
         rings = [rounded(shapely.get_coordinates(ring)[:-1].ravel(), 1) for ring in shapely.get_rings(seen)]
+        numbers += sum(map(len, rings)) + 15  # Its flags take about that much room.
+        if numbers > _MOST_MAP_NUMBERS:
+            break
         if rings:
             shapes.append(
                 {"kinds": [kind for kind in kinds if kind], "rings": rings, "red": [polygon in shown for shown in red]}
