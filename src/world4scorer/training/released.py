@@ -43,7 +43,7 @@ _RENAMES = (
 
 def import_checkpoint(path: Path, folder: Path, settings: Settings) -> bool:
     """Every tensor must be there, with its shape, and no other. Returns whether the file is the released one."""
-    weights, theirs = {}, {}
+    weights, theirs = {}, dict[str, str]()
     for name, array in read_state_dict(path).items():
         ours = name.removeprefix(_PREFIX)
         for pattern, replacement in _RENAMES:
