@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,10 +18,12 @@ from safetensors.torch import load_file
 
 import world4scorer as w4s
 from world4scorer.evaluation.evaluate import evaluate
+from world4scorer.prepare.run import prepare
 from world4scorer.settings import make_settings
 from world4scorer.training.run import train
 
 W4S = Path(sys.executable).with_name("w4s")
+WITH_LOADER = "import world4scorer.training.examples as e, world4scorer.cli as c; e.CACHE_BYTES = 0; c.main()"
 # The paper's network in miniature. Adam with a large rate would magnify any difference between the updates.
 SMALL = [
     *("image_size=[28,14]", "pretrained=false", "teacher=thumbnail", "hidden=32", "width=32", "batch=4", "steps=3"),
@@ -109,12 +112,31 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_weights(town_scenes
 
 def test_a_signal_to_the_whole_job_saves_the_run(town_scenes, tmp_path):
     """As launchers send it: to the loader's workers too."""
-    program = "import world4scorer.training.examples as e, world4scorer.cli as c; e.CACHE_BYTES = 0; c.main()"
     options = ["--preset=tiny", "--steps=100000", "--set=batch=4", "--set=checks=1"]
-    command = [sys.executable, "-c", program, "train", town_scenes.path, tmp_path, *options]
+    command = [sys.executable, "-c", WITH_LOADER, "train", town_scenes.path, tmp_path, *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
         next(line for line in job.stderr if re.search(r"\| [1-9]\d*/100000", line))
         os.killpg(job.pid, signal.SIGTERM)
         assert "Run the same command to resume" in job.stderr.read()
     assert job.returncode == 1
     assert load_file(tmp_path / "resume.safetensors")["step"] > 0
+
+
+def test_an_image_that_cannot_be_decoded_is_named_and_the_loader_ends(town, tmp_path):
+    store = prepare(shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes")
+    victim = next(scene for scene in store.values() if "train" in scene.log_name).image_paths()[1]
+    victim.write_bytes(b"\xff\xd8\xff" + bytes(500) + b"\xff\xd9")
+    command = [
+        sys.executable,
+        "-c",
+        WITH_LOADER,
+        "train",
+        store.path,
+        tmp_path / "run",
+        "--preset=tiny",
+        "--steps=9",
+        "--set=batch=60",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith(f"Error: Cannot read the image {victim}")

@@ -36,7 +36,8 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        # torch puts a loader worker's whole traceback in front of its message.
+        sys.exit(f"Error: {str(error).rpartition('InputError: ')[2].strip()}")
     except ModuleNotFoundError as error:
         extra = " Install the extra `export`." * str(error.name).startswith("onnx")
         sys.exit(f"Error: this command needs the package {error.name}, which is not installed.{extra}")

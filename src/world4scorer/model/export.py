@@ -26,7 +26,7 @@ def export_network(network: World4Scorer, metadata: dict[str, str], path: Path) 
     with atomic(path) as temporary, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         names = {"input_names": list(INPUTS), "output_names": list(OUTPUTS)}
-        torch.onnx.export(network, example, temporary, external_data=False, verbose=False, **names)  # type: ignore[arg-type]
+        torch.onnx.export(network, example, temporary, dynamo=True, external_data=False, verbose=False, **names)  # type: ignore[arg-type]
         model = onnx.load(temporary)
         for node in model.graph.node:  # These hold the exporting machine's file paths.
             del node.metadata_props[:]

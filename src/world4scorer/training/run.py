@@ -62,9 +62,8 @@ def train(
         shared = held_out if preset.train_on_validation else []
         tokens, count = training + held_out, len(training + shared)
         use = "among them, as in the paper, so validation measures fit" if shared else "held out"
-        note(
-            f"Training on {count:,} scenes for {record['steps']:,} steps; the {len(held_out):,} to validate are {use}."
-        )
+        checked = f"{len(held_out):,} validation scenes are {use}" if held_out else "there is no validation"
+        note(f"Training on {count:,} scenes for {record['steps']:,} steps; {checked}.")
         bank = read_bank(Path(settings.recipe.bank_file)) if settings.recipe.bank_file else None
         examples = Examples(store, tokens, count, len(held_out), settings, folder / CACHE, bank, best_device())
         record["coverage"] = {"future": examples.has_future[:count].mean(), "bank": examples.has_bank[:count].mean()}
