@@ -156,9 +156,9 @@ def _fit(
     if on_gpu and settings.preset.compile:
         network.compile_encoder()
     workers = 0 if examples.cached else min(usable_cores(), 4)  # Each decodes on several threads.
-    loader = DataLoader(
-        batches, None, sampler=remaining, num_workers=workers, worker_init_fn=_outlive_sigterm, pin_memory=on_gpu
-    )
+    # Lightning shuts down only persistent workers, and ours would otherwise outlast a failed run.
+    with_workers = {"num_workers": workers, "worker_init_fn": _outlive_sigterm, "persistent_workers": workers > 0}
+    loader = DataLoader(batches, None, sampler=remaining, pin_memory=on_gpu, **with_workers)  # type: ignore[arg-type]
     loggers = [TensorBoardLogger(folder, CURVES, ""), *loggers] if place().rank == 0 else []
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
