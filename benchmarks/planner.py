@@ -72,7 +72,7 @@ def compare(name, baseline_s, ours_s):
 def loading(scenes, paths, size):
     rng = np.random.default_rng(0)
     plans = {scene.token: random_plans(scene, 64, rng) for scene in scenes}
-    ours = seconds(lambda _: np.stack([resize(read_image(path), size) for path in paths]), [None], 15)
+    ours = seconds(lambda _: [resize(read_image(path), size) for path in paths], [None], 15)
     compare("Four images on one core, against Pillow alone", seconds(lambda _: pillow(paths, size), [None], 15), ours)
     compare("  with the authors' float32 conversion", seconds(lambda _: plain_images(paths, size), [None], 15), ours)
     labels = seconds(lambda scene: w4s.score(scene, plans[scene.token], "v1"), scenes)

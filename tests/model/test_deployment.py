@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 import world4scorer as w4s
+from world4scorer.model.encoder import _attend
 from world4scorer.readers.torch_files import read_state_dict
 from world4scorer.settings import make_settings
 from world4scorer.training.released import import_checkpoint
@@ -69,6 +70,14 @@ def test_an_imported_checkpoint_computes_what_the_plain_pass_does(imported, fram
     assert frame[1][1].std(dim=0).min() > 0.02  # Candidates differ by more than the tolerances.
     assert_agrees(w4s.Planner.load(imported, exact=True), frame, 1e-4)
     assert_agrees(w4s.Planner.load(imported), frame, 0.02)
+
+
+def test_attention_in_blocks_of_queries_is_attention():
+    parts = torch.randn(3, 2, 3, 1100, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
+    for kept in (16, None):
+        queries, keys, values = parts[0, :, :, :kept], parts[1], parts[2]
+        plain = torch.nn.functional.scaled_dot_product_attention(queries.float(), keys.float(), values.float())
+        torch.testing.assert_close(_attend(queries, keys, values).float(), plain, atol=0.01, rtol=0)
 
 
 def test_the_exported_file_agrees_too_and_needs_no_torch(imported, frame, tmp_path, w4s_command):

@@ -37,7 +37,7 @@ def _weights(before: int, after: int) -> tuple[np.ndarray, np.ndarray]:
     support, centres = 2 * max(scale, 1.0), (np.arange(after) + 0.5) * scale
     firsts = np.maximum((centres - support + 0.5).astype(np.int64), 0)
     stops = np.minimum((centres + support + 0.5).astype(np.int64), before)
-    inputs = firsts[:, None] + np.arange((stops - firsts).max())
+    inputs = firsts[:, None] + np.arange(-(-(stops - firsts).max() // 4) * 4)
     x = np.abs((inputs - centres[:, None] + 0.5) * (1 / max(scale, 1.0)))
     cubic = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
     weights = cubic * ((x < 2) & (inputs < stops[:, None]))
@@ -50,10 +50,12 @@ def _blend(rows: Any, span: Any, weights: Any, sums: Any, out: Any) -> None:
     """A weighted sum of rows of bytes."""
     for i in range(len(out)):
         sums[i] = 1 << (_BITS - 1)
-    for tap in range(span[1] - span[0]):
-        row, weight = rows[span[0] + tap], weights[tap]
+    for tap in range(0, span[1] - span[0], 4):  # Four at a time spares most trips to `sums`. Spare weights are zero.
+        first, last = span[0] + tap, span[1] - 1
+        a, b, c, d = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)], rows[min(first + 3, last)]
+        wa, wb, wc, wd = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
         for i in range(len(out)):
-            sums[i] += np.int32(row[i] * weight)
+            sums[i] += np.int32(a[i] * wa + b[i] * wb + c[i] * wc + d[i] * wd)
     for i in range(len(out)):
         out[i] = min(max(np.int32(sums[i] >> _BITS), np.int32(0)), np.int32(255))
 

@@ -13,6 +13,8 @@ from world4scorer.model.blocks import Attention
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.settings import BACKBONE, Preset
 
+_QUERY_BLOCK = 256  # Their attention weights stay in the cache.
+
 
 def normalise(images: Tensor) -> Tensor:
     """uint8 (..., height, width, 3) to ImageNet-normalised (..., 3, height, width), still channels-last in memory."""
@@ -57,12 +59,22 @@ class LoraQkv(nn.Module):
         return self.qkv
 
 
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Attention on (image, head, token, channel)."""
+    if queries.dtype != torch.bfloat16 or queries.requires_grad or keys.shape[2] < 4 * _QUERY_BLOCK:
+        return functional.scaled_dot_product_attention(queries, keys, values)
+    # bfloat16 means a CPU, where the fused kernel gains nothing over float32 and plain products gain over 2x.
+    heads = zip(*(part.flatten(0, 1) for part in (queries * queries.shape[3] ** -0.5, keys, values)))
+    blocks = [(rows @ k.T).softmax(-1) @ v for q, k, v in heads for rows in q.split(_QUERY_BLOCK)]
+    return torch.cat(blocks).view(queries.shape)
+
+
 def _vit_block(block: Any, tokens: Tensor, kept: int | None) -> Tensor:
     """One of timm's blocks, with fused attention, computed for the first `kept` tokens only."""
     attention = block.attn
     parts = attention.qkv(block.norm1(tokens)).unflatten(-1, (3, attention.num_heads, -1))
     queries, keys, values = parts.permute(2, 0, 3, 1, 4).unbind(0)
-    mixed = functional.scaled_dot_product_attention(queries[:, :, :kept], keys, values)
+    mixed = _attend(queries[:, :, :kept], keys, values)
     tokens = tokens[:, :kept] + block.ls1(attention.proj(mixed.transpose(1, 2).flatten(2)))
     return tokens + block.ls2(block.mlp(block.norm2(tokens)))
 
