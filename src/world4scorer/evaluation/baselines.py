@@ -11,7 +11,7 @@ from world4scorer.scene.scene import Scene
 
 
 def human(scene: Scene, _metric: str) -> np.ndarray:
-    if scene.record["human"] < 8:
+    if not scene.has_human:
         raise InputError(f"Scene {scene.token} has no recorded human drive.")
     return scene.human_future()[:8]
 

@@ -47,7 +47,7 @@ def evaluate(
         raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
     metrics = _metrics(store, tokens)
     if metrics:
-        recorded = all(store[token].record["human"] >= 8 for token in tokens)
+        recorded = all(store[token].has_human for token in tokens)
         named.update({name: None for name in BASELINES if recorded or name != "human"})
     else:
         note(f"{store.path} has no annotations, so its plans are saved and not scored.")

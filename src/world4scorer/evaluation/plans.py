@@ -55,7 +55,7 @@ def _check_conventions(plans: Mapping[str, np.ndarray], store: SceneStore, path:
     """Symptoms show across a file more surely than in one plan."""
     at_2_hz = {token: poses[len(poses) // 8 - 1 :: len(poses) // 8] for token, poses in plans.items()}
     checked(list(at_2_hz.values()), str(path))
-    sampled = [token for token in list(plans)[:: max(len(plans) // _SAMPLED, 1)] if store[token].record["human"] >= 8]
+    sampled = [token for token in list(plans)[:: max(len(plans) // _SAMPLED, 1)] if store[token].has_human]
     sideways_m = np.array([(at_2_hz[token][-1, 1], store[token].human_future()[7, 1]) for token in sampled]).reshape(
         -1, 2
     )

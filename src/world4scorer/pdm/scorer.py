@@ -132,7 +132,7 @@ class Judge:
         """The rules that the recorded drive fails in this traffic, and that v2 therefore forgives."""
         if self._human is None:
             self._human = 0
-            if self.record["human"] >= 8:
+            if self.scene.has_human:
                 human = self.roll_out(self.scene.human_future()[None, :8])
                 self._human = failed_rules(self.apply_rules(human, self.traffic(human))[0])
         return self._human

@@ -82,6 +82,11 @@ class Scene:
         names = [self.log.string(first + camera) for camera in range(len(CAMERAS))]
         return [self.image_root / name if name and self.image_root else None for name in names]
 
+    @property
+    def has_human(self) -> bool:
+        """Whether the recorded drive covers a whole plan's 8 poses."""
+        return bool(self.record["human"] >= 8)
+
     def human_future(self) -> np.ndarray:
         """The recorded poses (up to 10, 3) from 0.5 s on, in the ego frame. The first 8 are the human's plan."""
         first = self.record["frame"] + 1

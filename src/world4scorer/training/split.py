@@ -19,9 +19,7 @@ def divide(
 
     `validation` names logs, or is ["none"]. By default it is the split's own list, or else a tenth of the logs.
     """
-    tokens = [
-        token for token, scene in store.items() if {"v1", metric} <= {*scene.metrics} and scene.record["human"] >= 8
-    ]
+    tokens = [token for token, scene in store.items() if {"v1", metric} <= {*scene.metrics} and scene.has_human]
     if not tokens:
         raise InputError(f"{store.path} has no scene with 5 s of annotations and a recorded human drive to train on.")
     if len(tokens) < len(store):
