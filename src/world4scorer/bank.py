@@ -14,7 +14,7 @@ import numpy as np
 from world4scorer.pdm.scorer import Judge
 from world4scorer.readers.bank_files import ROWS
 from world4scorer.scene.frames import ego_from_world
-from world4scorer.scene.map import ARC, HEADING, measure_line
+from world4scorer.scene.map import ARC, HEADING, measure_line, nearest_vertex
 from world4scorer.scene.scene import Scene
 
 _TRIED, _MOST_UNSAFE = 128, 24
@@ -65,7 +65,7 @@ def _speed_profiles(start_mps: float, rng: np.random.Generator) -> np.ndarray:
 
 def _route(scene: Scene) -> np.ndarray:
     line = scene.centerline()
-    poses = ego_from_world(line[np.hypot(*(line[:, :2] - scene.pose[:2]).T).argmin() :, :ARC], scene.pose)
+    poses = ego_from_world(line[nearest_vertex(line, scene.pose) :, :ARC], scene.pose)
     return _extended(poses)
 
 

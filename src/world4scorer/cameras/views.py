@@ -14,7 +14,7 @@ from world4scorer.cameras.rig import standard_rig
 from world4scorer.errors import InputError
 from world4scorer.progress import note, track
 from world4scorer.scene.frames import ego_from_world
-from world4scorer.scene.map import ARC
+from world4scorer.scene.map import ARC, nearest_vertex
 from world4scorer.scene.observation import CAMERAS, Observation
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
@@ -64,7 +64,7 @@ def observe(
 
 def route_point(line: np.ndarray, pose: np.ndarray, ahead_m: float) -> tuple[float, float]:
     """The point `ahead_m` along a world line from its vertex nearest the pose, in the ego frame."""
-    arc_m = line[np.hypot(*(line[:, :2] - pose[:2]).T).argmin(), ARC] + ahead_m
+    arc_m = line[nearest_vertex(line, pose), ARC] + ahead_m
     x, y = ego_from_world([np.interp(arc_m, line[:, ARC], line[:, axis]) for axis in range(2)], pose).tolist()
     return x, y
 

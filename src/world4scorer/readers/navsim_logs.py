@@ -16,6 +16,7 @@ from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import CAMERA, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
 
 CAMERA_NAMES = ("CAM_F0", "CAM_B0", "CAM_L0", "CAM_R0")
+CALIBRATION_KEYS = ("sensor2lidar_rotation", "sensor2lidar_translation", "cam_intrinsic", "distortion")  # As in CAMERA.
 IMAGE_SIZE = (1920, 1080)
 _KIND = {name: kind for kind, name in enumerate(KINDS)}
 _RED = 2  # nuPlan's TrafficLightStatusType.
@@ -194,10 +195,9 @@ def _images(cameras: dict[str, Any]) -> list[str]:
 
 
 def _cameras(cameras: dict[str, Any]) -> np.ndarray:
-    keys = ("sensor2lidar_rotation", "sensor2lidar_translation", "cam_intrinsic", "distortion")
     found = _by_camera(cameras)
-    if not all(camera and all(camera.get(key) is not None for key in keys) for camera in found):
+    if not all(camera and all(camera.get(key) is not None for key in CALIBRATION_KEYS) for camera in found):
         return np.empty(0, CAMERA)
     return np.array(
-        [(*(camera[key] for key in keys), camera.get("image_size", IMAGE_SIZE)) for camera in found], CAMERA
+        [(*(camera[key] for key in CALIBRATION_KEYS), camera.get("image_size", IMAGE_SIZE)) for camera in found], CAMERA
     )

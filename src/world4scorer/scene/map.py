@@ -77,6 +77,11 @@ _FLOATS, _INDICES = np.dtype("<f8"), np.dtype("<i4")
 MAP_DTYPES = (POLYGON, _FLOATS, _FLOATS, EXTENT, _INDICES, _INDICES, ENTRY, _INDICES)
 
 
+def nearest_vertex(line: np.ndarray, pose: np.ndarray) -> int:
+    """The row of a line that lies nearest a pose in the same frame."""
+    return int(np.hypot(*(line[:, :2] - pose[:2]).T).argmin())
+
+
 def measure_line(points: np.ndarray, heading_rad: np.ndarray | None = None) -> np.ndarray:
     """A line (n, 4) through points (n, 2). By default a vertex heads for the next, and the last one keeps going."""
     line = np.zeros((len(points), 4))

@@ -18,7 +18,7 @@ from world4scorer.readers.map_builder import build_map
 from world4scorer.scene import map as layer
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import FUTURE_FRAMES, HISTORY_FRAMES, V1
-from world4scorer.scene.map import ARC
+from world4scorer.scene.map import ARC, nearest_vertex
 from world4scorer.scene.observation import COMMANDS, Vehicle
 from world4scorer.scene.scene import Scene
 from world4scorer.town.expert import drive
@@ -142,6 +142,6 @@ class Drives:
 def _command(scene: Scene) -> int:
     """NAVSIM's rule: a turn if the centre line 20 m on lies 2 m to one side of its pose nearest the ego."""
     line = scene.centerline()
-    nearest = line[np.hypot(*(line[:, :2] - scene.pose[:2]).T).argmin(), :ARC]
+    nearest = line[nearest_vertex(line, scene.pose), :ARC]
     left_m = route_point(line, nearest, 20.0)[1]
     return COMMANDS.index("left" if left_m >= 2 else "right" if left_m <= -2 else "straight")

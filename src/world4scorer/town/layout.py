@@ -18,7 +18,7 @@ from pyproj import CRS
 from world4scorer.files import atomic
 from world4scorer.readers.drive import Drive, Frame
 from world4scorer.readers.map_builder import Feature
-from world4scorer.readers.navsim_logs import CAMERA_NAMES
+from world4scorer.readers.navsim_logs import CALIBRATION_KEYS, CAMERA_NAMES
 from world4scorer.readers.nuplan_map import DRAWN_LAYERS, PLAIN_LAYERS
 from world4scorer.scene import map as layer
 from world4scorer.scene.frames import ego_from_world
@@ -115,9 +115,11 @@ def write_log(path: Path, drive: Drive, commands: Sequence[int], rig: np.ndarray
     """Only the frames of the drive's moments get a route, which is what makes them scenes."""
     scenes = {moment.frame: (moment.route, command) for moment, command in zip(drive.moments, commands)}
     first, last = drive.moments[0], drive.moments[-1]
-    keys = ("sensor2lidar_rotation", "sensor2lidar_translation", "cam_intrinsic", "distortion")
     calibration = {
-        name: {**{key: np.array(camera[k]) for k, key in enumerate(keys)}, "image_size": camera["size"].tolist()}
+        name: {
+            **{key: np.array(camera[k]) for k, key in enumerate(CALIBRATION_KEYS)},
+            "image_size": camera["size"].tolist(),
+        }
         for name, camera in zip(CAMERA_NAMES, rig)
     }
     frames = []
