@@ -19,6 +19,7 @@ _CHOICES = {
     "encoder": ("dinov2", "conv", "none"),
     "teacher": ("dinov2", "thumbnail"),
     "labels": ("v1", "v2"),
+    "shuffle": ("none", "bank", "all"),
 }
 
 
@@ -38,6 +39,7 @@ class Recipe:
     bank_samples: int = 16
     bank_weight: float = 0.5
     bank_file: str = ""  # The authors' bank, in place of ours.
+    shuffle: str = "none"  # A control: these labels are dealt out at random among a scene's trajectories.
     future_frames: int = 4  # The future target lies 2 s ahead.
     future_weight: float = 1.0
     route_point_m: float = 0.0  # If positive, the planner is told the point of the route this far ahead.

@@ -40,6 +40,11 @@ def future_loss(predicted: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     return ((1 - functional.cosine_similarity(predicted, target.float(), dim=-1)) * weights).sum()
 
 
+def shuffled(labels: Tensor) -> Tensor:
+    """Each scene keeps its label rows, but they say nothing of which trajectory earned them."""
+    return labels[:, torch.randperm(labels.shape[1])]
+
+
 def grid_mask(images: Tensor, probability: float) -> Tensor:
     """GridMask: keep the pixels under a random lattice of stripes, the same for the whole batch, and zero the rest."""
     if not probability or images.shape[-2] < 3 or torch.rand(()) >= probability:

@@ -22,7 +22,7 @@ from world4scorer.pdm.scorer import score_batch
 from world4scorer.planner.selection import utility
 from world4scorer.progress import track
 from world4scorer.training.batches import MIRROR, Batches
-from world4scorer.training.losses import bank_loss, future_loss, grid_mask, imitation_loss, score_loss
+from world4scorer.training.losses import bank_loss, future_loss, grid_mask, imitation_loss, score_loss, shuffled
 from world4scorer.training.optimiser import Optimiser, rate_share
 from world4scorer.training.ranks import from_all
 
@@ -75,13 +75,15 @@ class Training(LightningModule):
         count = candidates.shape[1]
         losses = {"imitation": imitation_loss(candidates, batch["targets"])}
         if banked:
-            losses["bank"] = bank_loss(logits[:, count:], batch["bank_labels"], heads, batch["bank_weights"])
+            outcomes = shuffled(batch["bank_labels"]) if self.recipe.shuffle != "none" else batch["bank_labels"]
+            losses["bank"] = bank_loss(logits[:, count:], outcomes, heads, batch["bank_weights"])
         if "future" in batch:
             predicted = network.future(scene, status, batch["targets"][:, 0])
             losses["future"] = future_loss(predicted, batch["future"], batch["future_weights"])
         start = time.perf_counter()
         ready = torch.from_numpy(labels.result())
         self.sums["labels_s"] += time.perf_counter() - start
+        ready = shuffled(ready) if self.recipe.shuffle == "all" else ready
         return {**losses, "score": score_loss(logits[:, :count], ready.to(logits.device, non_blocking=True), heads)}
 
     def start_labelling(self, candidates: Tensor, batch: dict[str, Tensor]) -> Future[np.ndarray]:
