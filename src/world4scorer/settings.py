@@ -56,6 +56,7 @@ class Preset:
     pretrained: bool = True
     image_size: tuple[int, int] = (1148, 672)  # Width and height, before cropping.
     crop_top: int = 0
+    jpeg_quality: int = 0  # If positive, the driver compresses live frames so, as the training images were.
     scene_tokens: int = 16  # Per camera.
     lora_rank: int = 32
     patch: int = 4  # Of the "conv" encoder, as are
@@ -87,6 +88,8 @@ class Preset:
     mirror: bool = False
     checks: int = 25  # How often the run is validated and saved.
     train_on_validation: bool = True
+    clip_gradient: float = 0.0  # If positive, the most that the gradient's norm may be.
+    route_blind_first: bool = False  # Train twice: without the route point, and then from that run with it.
     seed: int = 3
     # Speed
     mixed_precision: bool = True
@@ -103,7 +106,9 @@ class Preset:
         return self.image_size[1] - self.crop_top, self.image_size[0]
 
 
-RECIPES = {"paper": Recipe()}
+# For a closed loop: labels that know of red lights and oncoming lanes, and the route point.
+_DRIVING = Recipe(name="driving", heads=HEADS[:7], labels="v2", route_point_m=20.0)
+RECIPES = {"paper": Recipe(), "driving": replace(_DRIVING, v2_weights={**_DRIVING.v2_weights, "tlc": 10})}
 _TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
     name="tiny",
     encoder="conv",
@@ -135,7 +140,23 @@ _TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
 )
 _TOWN = replace(_TINY, name="town", channels=(32, 64, 96), width=96, hidden=192, steps=24_000, checks=20)
 _FAST = Preset(name="fast", image_size=(574, 336), train_on_validation=False)  # An eighth of the arithmetic.
-PRESETS = {"paper": Preset(), "fast": _FAST, "tiny": _TINY, "town": _TOWN}
+_BENCH2DRIVE = Preset(
+    name="bench2drive",
+    recipe="driving",
+    jpeg_quality=20,
+    epochs=15.0,
+    batch=96,
+    device_batch=24,
+    learning_rate=7.5e-5,
+    rate_batch=96,
+    weight_decay=1e-4,
+    warm_up=0.05,
+    checks=15,
+    train_on_validation=False,
+    clip_gradient=5.0,
+    route_blind_first=True,
+)
+PRESETS = {"paper": Preset(), "fast": _FAST, "bench2drive": _BENCH2DRIVE, "tiny": _TINY, "town": _TOWN}
 
 
 @dataclass(frozen=True)
@@ -161,6 +182,8 @@ class Settings:
                 _named(dict.fromkeys(recipe.heads), head, "head to weight")
         if recipe.bank_samples > 64:
             raise InputError("The setting bank_samples must be at most 64.")
+        if preset.jpeg_quality > 100:
+            raise InputError("The setting jpeg_quality must be at most 100.")
         patch = 14 if preset.encoder == "dinov2" else 1
         if len(preset.image_size) != 2 or any(side < 1 or side % patch for side in preset.input_shape):
             raise InputError(f"image_size less crop_top must be a width and a height, in multiples of {patch}.")

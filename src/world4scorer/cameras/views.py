@@ -13,9 +13,8 @@ from world4scorer.cameras.draw import draw_views
 from world4scorer.cameras.rig import standard_rig
 from world4scorer.errors import InputError
 from world4scorer.progress import note, track
-from world4scorer.scene.frames import ego_from_world
-from world4scorer.scene.map import ARC, nearest_vertex
 from world4scorer.scene.observation import CAMERAS, Observation
+from world4scorer.scene.route import route_point
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.workers import map_in_threads
@@ -60,13 +59,6 @@ def observe(
     pictures = views(scene, drawn_size) if images else []
     drive = f"{scene.log_name}/{scene.token}" if scene.synthetic else scene.log_name
     return Observation(pictures, scene.ego, scene.command, drive, point, scene.vehicle)
-
-
-def route_point(line: np.ndarray, pose: np.ndarray, ahead_m: float) -> tuple[float, float]:
-    """The point `ahead_m` along a world line from its vertex nearest the pose, in the ego frame."""
-    arc_m = line[nearest_vertex(line, pose), ARC] + ahead_m
-    x, y = ego_from_world([np.interp(arc_m, line[:, ARC], line[:, axis]) for axis in range(2)], pose).tolist()
-    return x, y
 
 
 def image_fault(path: Path | None) -> str | None:

@@ -6,8 +6,10 @@ import warnings
 
 import typer
 
+from world4scorer.cli.bench2drive import carla_agent, serve, summarise
 from world4scorer.cli.compare import compare
 from world4scorer.cli.demo import demo
+from world4scorer.cli.drive import drive, visit
 from world4scorer.cli.evaluate import evaluate
 from world4scorer.cli.export import export, import_
 from world4scorer.cli.prepare import prepare
@@ -25,8 +27,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town):
-    app.command(command.__name__.rstrip("_"))(command)
+for command in (
+    *(demo, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town),
+    *(drive, visit, summarise, carla_agent, serve),
+):
+    app.command(command.__name__.rstrip("_").replace("_", "-"), hidden=command is serve)(command)
 
 
 def main() -> None:

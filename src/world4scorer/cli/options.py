@@ -24,8 +24,9 @@ TrafficOption = Annotated[
     Optional[Traffic], Option(help="v2 only. Default: reactive for two-stage splits, else replay.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace other work in the output folder.")]
+Workers = Annotated[Optional[int], Option(min=1, help="Default: all cores.")]
 Partial = Annotated[bool, Option("--partial", help="Go on without what is missing, and count it beside the result.")]
 TEAM_HELP = "A JSON file with team_name, authors, email, institution and 'country / region'."
-Recipe = Annotated[Optional[str], Option(help="The method. Default: the preset's.")]
+Recipe = Annotated[Optional[str], Option(help="The method: paper or driving. Default: the preset's.")]
 Steps = Annotated[Optional[int], Option(min=1, help="Default: the preset's budget.")]
 Changes = Annotated[Optional[list[str]], Option("--set", help="Any setting, as name=value; repeatable.")]

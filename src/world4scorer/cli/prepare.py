@@ -3,7 +3,7 @@ from typing import Annotated, Optional
 
 from typer import Argument, BadParameter, Option
 
-from world4scorer.cli.options import Overwrite, Partial
+from world4scorer.cli.options import Overwrite, Partial, Workers
 from world4scorer.cli.text import origin
 from world4scorer.cluster import place
 
@@ -18,7 +18,7 @@ def prepare(
     devkit: Annotated[Optional[Path], Option(envvar="NAVSIM_DEVKIT_ROOT", help="Where to look up splits.")] = None,
     draw_cameras: Annotated[bool, Option("--draw-cameras", help="Draw the views instead of reading images.")] = False,
     cache: Annotated[bool, Option("--cache", help="SOURCE defaults to $NAVSIM_EXP_ROOT/metric_cache instead.")] = False,
-    workers: Annotated[Optional[int], Option(min=1, help="Default: all cores.")] = None,
+    workers: Workers = None,
     partial: Partial = False,
     overwrite: Overwrite = False,
     data_root: Annotated[Optional[Path], Option(envvar="OPENSCENE_DATA_ROOT", hidden=True)] = None,

@@ -35,3 +35,33 @@ def evaluation(results: Mapping[str, Any]) -> str:
         protocols.update(summary["protocol"] for summary in details.values())
     lines = [origin(results["source"], results["scenes"], results["left_out"]), *sorted(protocols, reverse=True)]
     return "\n".join([*lines, table(rows)] if protocols else lines)
+
+
+def driving(summary: Mapping[str, Any]) -> str:
+    def rate(bounds: Optional[Sequence[float]]) -> str:
+        return " to ".join(dict.fromkeys(map(points, bounds))) if bounds else "-"
+
+    def counts(found: Mapping[str, int]) -> str:
+        return ", ".join(f"{count} {name}" for name, count in found.items()) or "none"
+
+    no_logs = summary["comfort_logs_missing"]
+    rows = [
+        ["Driving Score [95%]", points(summary["driving_score"], summary["driving_score_interval"])],
+        ["Success", f"{points(summary['success'])} ({summary['successes']} of {summary['routes']} routes)"],
+        ["Route completion", points(summary["completion"])],
+        ["Efficiency", points(summary["efficiency"])],
+        [
+            "Comfort",
+            f"- ({len(no_logs)} logs are missing: {no_logs[0]}, ...)" if no_logs else points(summary["comfort"]),
+        ],
+        ["Infractions", counts(summary["infractions"])],
+        ["Endings", counts(summary["statuses"])],
+    ]
+    if missing := summary["routes"] - summary["recorded"]:
+        names = ", ".join(summary["missing"] or ["pass --routes to name them"])
+        rows.append(["MISSING", f"{missing} routes, counted as failures: {names}"])
+    abilities = [["ability", "successes", "rate", "with missing routes"]] + [
+        [name, f"{found['successes']}/{found['recorded']}", rate(found["rate"]), rate(found["rate_of_due"])]
+        for name, found in summary["abilities"].items()
+    ]
+    return table(rows) + "\n\n" + table([row[: 3 + bool(missing)] for row in abilities])

@@ -1,7 +1,9 @@
 from pathlib import Path
-from typing import Annotated, Optional
+from typing import Annotated
 
 from typer import Argument, Option
+
+from world4scorer.cli.options import Workers
 
 
 def town(
@@ -10,7 +12,7 @@ def town(
     seed: Annotated[int, Option(min=0)] = 0,
     image_size: Annotated[tuple[int, int], Option(min=16, max=1920, help="Width and height.")] = (112, 64),
     left_hand: Annotated[bool, Option("--left-hand", help="Drive on the left.")] = False,
-    workers: Annotated[Optional[int], Option(min=1, help="Default: all cores.")] = None,
+    workers: Workers = None,
 ) -> None:
     """Generate a data set in the NAVSIM layout, with the splits town_train, town_validation and town_test.
 

@@ -10,7 +10,7 @@ from world4scorer.cluster import place
 def train(
     scenes: Scenes,
     run: Annotated[Path, Argument(help="The folder to write. An unfinished run in it is resumed.")],
-    preset: Annotated[str, Option(help="The planner's size: paper, fast, town or tiny.")] = "paper",
+    preset: Annotated[str, Option(help="The planner's size: paper, fast, bench2drive, town or tiny.")] = "paper",
     recipe: Recipe = None,
     steps: Steps = None,
     seed: Annotated[Optional[int], Option(min=0)] = None,
@@ -24,6 +24,9 @@ def train(
     ] = False,
     bank: Annotated[
         Optional[Path], Option(help="The authors' bank (pickle or packed folder), in place of ours.")
+    ] = None,
+    start: Annotated[
+        Optional[Path], Option(help="Begin with this run's weights; a route point and heads may be added.")
     ] = None,
     partial: Partial = False,
     overwrite: Overwrite = False,
@@ -39,7 +42,7 @@ def train(
     settings, store = make_settings(preset, recipe, changes or (), steps=steps, seed=seed, **given), open_scenes(scenes)
     from world4scorer.training import run as training
 
-    record = training.train(store, run, settings, validation or (), partial, overwrite)
+    record = training.train(store, run, settings, validation or (), partial, overwrite, start=start)
     if place().rank:
         return
     best = max((point["pdms"] for point in record["validation"]), default=None)

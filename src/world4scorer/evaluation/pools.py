@@ -17,7 +17,7 @@ from world4scorer.pdm.plans import checked
 from world4scorer.pdm.scorer import Judge
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
-from world4scorer.planner.run import WEIGHTS
+from world4scorer.planner.run import weights_digest
 from world4scorer.scene.store import SceneStore
 from world4scorer.workers import map_in_threads
 
@@ -41,7 +41,7 @@ class Entrant(NamedTuple):
     @classmethod
     def load(cls, folder: Path) -> Entrant:
         # Hashed first: if training replaces the weights meanwhile, the pools get a key that never comes up again.
-        digest = hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()
+        digest = weights_digest(folder)
         return cls(folder, Planner.load(folder), digest)
 
 

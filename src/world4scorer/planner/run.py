@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,11 @@ def read_run(folder: Path) -> tuple[Settings, dict[str, Any]]:
         return Settings.from_json(content["settings"]), content
     except (KeyError, TypeError, AttributeError, InputError) as error:
         raise InputError(f"{folder / INDEX} has unusable settings: {error}") from error
+
+
+def weights_digest(run: Path) -> str:
+    """Of a run's folder, or of an exported file."""
+    return hashlib.sha256((run / WEIGHTS if run.is_dir() else run).read_bytes()).hexdigest()
 
 
 def write_run(folder: Path, content: dict[str, Any]) -> None:

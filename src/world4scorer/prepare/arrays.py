@@ -18,13 +18,12 @@ from world4scorer.readers.drive import Drive, Frame, Layout, Moment, make_boxes
 from world4scorer.readers.map_builder import Feature, build_map
 from world4scorer.scene import map as layer
 from world4scorer.scene.frames import world_from_ego
-from world4scorer.scene.log import FRAME_S, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
+from world4scorer.scene.log import FRAME_S, FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
 from world4scorer.scene.observation import CAMERAS, COMMANDS, Vehicle
 from world4scorer.scene.scene import Scene
 
 FRAMES = max(FUTURE_FRAMES) + 1
 ROUTE_HALF_WIDTH_M = 1.85
-_FRAME_US = 500_000
 
 
 class Track(NamedTuple):
@@ -103,7 +102,7 @@ def make_scene(
         reds = [np.broadcast_to(np.asarray(red, dtype=bool), FRAMES) for _, red in red_lights]
         frames = [
             Frame(
-                time_us + k * _FRAME_US,
+                time_us + k * FRAME_US,
                 where.tolist(),
                 lights=[(j, bool(red[k])) for j, red in enumerate(reds)],
                 **boxes,
@@ -144,7 +143,7 @@ def _history(history: Any, pose: np.ndarray, motion: list[float], time_us: int) 
         poses = world_from_ego(np.outer(before * FRAME_S, (motion[0], 0, 0)), pose)
         history = np.column_stack([poses, np.tile(motion[2:], (HISTORY_FRAMES, 1))])
     rows = _numbers(history, "history", HISTORY_FRAMES, 5)
-    return [Frame(time_us + int(k) * _FRAME_US, row[:3], [*motion[:2], *row[3:]]) for k, row in zip(before, rows)]
+    return [Frame(time_us + int(k) * FRAME_US, row[:3], [*motion[:2], *row[3:]]) for k, row in zip(before, rows)]
 
 
 def _box_frames(tracks: Sequence[Track]) -> list[dict[str, Any]]:

@@ -69,14 +69,14 @@ class Router:
     def lay_out(self, pose: Sequence[float], vehicle: Vehicle, block_ids: Sequence[int]) -> Layout:
         logged = list(dict.fromkeys(self._find_block(block_id) for block_id in block_ids))
         blocks = list(dict.fromkeys(self._repair(pose, logged)))
-        route = self._lanes_of(blocks)
+        route = self.lanes_of(blocks)
         if not route:
             raise InputError("its route has no lanes")
-        nearby = self._nearby(ego_centre(pose, vehicle))
+        nearby = self.nearby(ego_centre(pose, vehicle))
         start = self._starting_lane(pose, vehicle, nearby, route)
         goal = blocks[min(blocks.index(self._block[start]) + SEARCH_ON - 1, len(blocks) - 1)]
         # Parity: red lights count on the logged route, not the corrected one.
-        return Layout(nearby, route, self._lanes_of(logged), self._cheapest_path(start, set(route), goal))
+        return Layout(nearby, route, self.lanes_of(logged), self._cheapest_path(start, set(route), goal))
 
     def _find_block(self, block_id: int) -> int:
         for kind in _BLOCKS:
@@ -84,7 +84,7 @@ class Router:
                 return self.index[kind, block_id]
         raise InputError(f"its route has roadblock {block_id}, which is not on the map; check the maps' version")
 
-    def _lanes_of(self, blocks: Sequence[int]) -> list[int]:
+    def lanes_of(self, blocks: Sequence[int]) -> list[int]:
         return [lane for block in blocks for lane in self._lanes[block]]
 
     def _in_square(self, x: float, y: float, radius_m: float, kinds: Sequence[int]) -> list[list[int]]:
@@ -98,10 +98,10 @@ class Router:
         meets[~meets] = shapely.intersects(square, self.shapes[found[~meets]])
         return [found[meets & (self._layer[found] == kind)].tolist() for kind in kinds]
 
-    def _nearby(self, centre: np.ndarray) -> list[int]:
+    def nearby(self, centre: np.ndarray) -> list[int]:
         kinds = (*_BLOCKS, layer.INTERSECTION, layer.CARPARK)
         roadblocks, connectors, junctions, carparks = self._in_square(centre[0], centre[1], MAP_RADIUS_M, kinds)
-        return [*roadblocks, *self._lanes_of(roadblocks + connectors), *junctions, *carparks]
+        return [*roadblocks, *self.lanes_of(roadblocks + connectors), *junctions, *carparks]
 
     def _nearest_vertex(self, lane: int, pose: Sequence[float]) -> tuple[float, float]:
         """The distance to a lane's nearest baseline vertex, and the heading error there."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-FRAME_S = 0.5
+FRAME_S, FRAME_US = 0.5, 500_000
 HISTORY_FRAMES = 3  # Before the current one.
 
 KINDS = ("vehicle", "pedestrian", "bicycle", "traffic_cone", "barrier", "czone_sign", "generic_object", "ego")

@@ -132,7 +132,9 @@ def write_store(
             shutil.rmtree(old)
 
 
-def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False) -> SceneStore:
+def save_scenes(
+    scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False, source: str = "own data"
+) -> SceneStore:
     """Store scenes from `make_scene`, or a selection from other stores, for `w4s train`, `evaluate` and `score`."""
     path, entries, logs = Path(path), list[LogEntry](), list[Log]()
     maps: dict[tuple[int, int], tuple[int, Map]] = {}  # By content.
@@ -152,6 +154,6 @@ def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: b
         if (path / INDEX).exists() and not overwrite:
             raise InputError(f"{path} already holds scenes. Choose another folder, or pass overwrite=True.")
         cameras = "files" if all(entry.image_root for entry in entries) else "drawn"
-        info = {"source": {"kind": "own data", "cameras": cameras}}
+        info = {"source": {"kind": source, "cameras": cameras}}
         write_store(path, entries, lambda: logs, lambda: [road_map for _, road_map in maps.values()], info)
     return SceneStore(path)

@@ -8,32 +8,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from world4scorer.cameras.views import route_point
 from world4scorer.evaluation.baselines import constant_velocity, human
 from world4scorer.pdm.scorer import Judge
 from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.route import Router
-from world4scorer.readers.drive import Drive, Frame, Moment, make_boxes
+from world4scorer.readers.drive import Drive, Frame, Moment
 from world4scorer.readers.map_builder import build_map
-from world4scorer.scene import map as layer
 from world4scorer.scene.frames import world_from_ego
-from world4scorer.scene.log import FUTURE_FRAMES, HISTORY_FRAMES, V1
-from world4scorer.scene.map import ARC, nearest_vertex
+from world4scorer.scene.log import FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES, V1
 from world4scorer.scene.observation import COMMANDS, Vehicle
+from world4scorer.scene.route import bend_command
 from world4scorer.scene.scene import Scene
+from world4scorer.town.bodies import SIGHT_M, Bodies
 from world4scorer.town.expert import drive
 from world4scorer.town.roads import Roads
-from world4scorer.town.traffic import STEPS_PER_FRAME, TYPES, Recording
+from world4scorer.town.traffic import STEPS_PER_FRAME, Recording
 
 FRAMES = 30  # Of a drive.
-SIGHT_M = 65.0  # Boxes and lights further off are not logged.
 # As in navtrain, a scene is kept if the expert does well in it and constant velocity does not.
 GOOD_SCORE = 0.8
 EASY_SHARE = 0.25  # Of the drives, which keep their uneventful scenes too.
 DISTURBED_SHARE = 0.35
 _FUTURE = max(FUTURE_FRAMES)
 _EPOCH_US = 1_700_000_000_000_000
-_CONES = np.array([(-0.4, -0.8), (-2.2, 0.8), (-4.0, 0.8), (-5.8, 0.0), (-7.6, -0.8)])  # From a closure's front.
 
 
 class TownDrive(NamedTuple):
@@ -52,28 +49,10 @@ class Drives:
     def __init__(self, roads: Roads, recording: Recording, name: str) -> None:
         self.roads, self.recording, self.name = roads, recording, name
         self.router = Router(build_map(roads.features))
-        polygons, index = self.router.map.polygons, self.router.index
-        starts = polygons["baseline"][[index[layer.LANE_CONNECTOR, signal[0]] for signal in roads.signals], 0]
-        self._signals_at = self.router.map.baselines[starts, :2]
-        self._signal_ids = np.array([signal[0] for signal in roads.signals], int)
-
-        # One box per user, but five for a row of cones.
-        owners, offsets, sizes, self._tracks = [], [], [], list[str]()
-        for user, kind in enumerate(recording.types):
-            _, length_m, width_m, height_m = TYPES[kind][0]
-            for k, offset in enumerate(_CONES if kind == "cones" else [(-length_m / 2, 0.0)]):
-                owners.append(user)
-                offsets.append(offset)
-                sizes.append((0.45, 0.45, height_m) if kind == "cones" else (length_m, width_m, height_m))
-                self._tracks.append(token(name, user, k))
-        self._owners, (along_m, across_m) = np.array(owners), np.transpose(offsets)
-        x, y, heading = np.moveaxis(recording.fronts[::STEPS_PER_FRAME, owners], -1, 0)
-        cos, sin, speeds = np.cos(heading), np.sin(heading), recording.speeds_mps[::STEPS_PER_FRAME, owners]
-        self._poses = np.stack([x + along_m * cos - across_m * sin, y + along_m * sin + across_m * cos, heading], -1)
-        kinds = [TYPES[recording.types[user]][0][0] for user in owners] * len(x)
-        velocities = np.stack([speeds * cos, speeds * sin], axis=-1).reshape(-1, 2)
-        boxes = make_boxes(np.nan_to_num(self._poses).reshape(-1, 3), np.tile(sizes, (len(x), 1)), velocities, kinds)
-        self._boxes = boxes.reshape(x.shape)
+        bodies = Bodies(recording.types)
+        self._owners = bodies.owners
+        self._tracks = [token(name, user, part) for user, part in zip(bodies.owners.tolist(), bodies.parts.tolist())]
+        self._boxes = bodies.boxes(recording.fronts[::STEPS_PER_FRAME], recording.speeds_mps[::STEPS_PER_FRAME])
 
     def all(self, stride: int, rng: np.random.Generator) -> Iterator[TownDrive]:
         """In random order, looking at every `stride`-th frame of each."""
@@ -126,22 +105,14 @@ class Drives:
             if drives_well and (easy or verdicts["score"][1] <= GOOD_SCORE):
                 kept.append(scene)
         chosen = whole._replace(moments=[moments[scene.index] for scene in kept])
-        return TownDrive(chosen, kept, [_command(scene) for scene in kept], len(moments), failed)
+        commands = [COMMANDS.index(bend_command(scene.centerline(), scene.pose)) for scene in kept]
+        return TownDrive(chosen, kept, commands, len(moments), failed)
 
     def _frame(self, user: int, frame: int, state: np.ndarray) -> Frame:
-        distances_m = np.hypot(*(self._poses[frame, :, :2] - state[:2]).T)
+        distances_m = np.hypot(*(self._boxes["pose"][frame, :, :2] - state[:2]).T)
         seen = np.flatnonzero((distances_m < SIGHT_M) & (self._owners != user))
-        near = np.hypot(*(self._signals_at - state[:2]).T) < SIGHT_M
-        lights = list(zip(self._signal_ids[near].tolist(), self.recording.red[frame * STEPS_PER_FRAME, near].tolist()))
+        lights = self.roads.lights_near(state, SIGHT_M, self.recording.red[frame * STEPS_PER_FRAME])
         tracks, (pose, motion) = [self._tracks[k] for k in seen.tolist()], (state[:3].tolist(), state[3:].tolist())
         return Frame(
-            _EPOCH_US + 500_000 * frame, pose, motion, boxes=self._boxes[frame, seen], tracks=tracks, lights=lights
+            _EPOCH_US + FRAME_US * frame, pose, motion, boxes=self._boxes[frame, seen], tracks=tracks, lights=lights
         )
-
-
-def _command(scene: Scene) -> int:
-    """NAVSIM's rule: a turn if the centre line 20 m on lies 2 m to one side of its pose nearest the ego."""
-    line = scene.centerline()
-    nearest = line[nearest_vertex(line, scene.pose), :ARC]
-    left_m = route_point(line, nearest, 20.0)[1]
-    return COMMANDS.index("left" if left_m >= 2 else "right" if left_m <= -2 else "straight")

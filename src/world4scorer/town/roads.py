@@ -30,7 +30,8 @@ class Roads:
         self.blocks: dict[Any, int] = {}  # By edge id, and by the pair of edge ids that a connector joins.
         self.signals: list[tuple[int, str, int]] = []  # A connector's id, its traffic light, and its link there.
         self.edges = [edge for edge in self.net.getEdges(False) if car_lanes(edge)]
-        self._lanes: dict[str, int] = {}
+        self.lanes: dict[str, int] = {}  # By SUMO's id.
+        self._signal_starts: list[np.ndarray] = []
         for edge in self.edges:
             self._add_street(edge)
         turning: dict[Any, list[Any]] = defaultdict(list)
@@ -49,6 +50,11 @@ class Roads:
     def route_blocks(self, edges: Sequence[str]) -> list[int]:
         keys = [key for edge, following in zip(edges, edges[1:]) for key in (edge, (edge, following))]
         return [self.blocks[key] for key in (*keys, edges[-1])]
+
+    def lights_near(self, pose: np.ndarray, radius_m: float, red: np.ndarray) -> list[tuple[int, bool]]:
+        """A frame's lights, given which of `signals` are red."""
+        near = np.flatnonzero(np.hypot(*(np.reshape(self._signal_starts, (-1, 2)) - pose[:2]).T) < radius_m)
+        return [(self.signals[k][0], bool(red[k])) for k in near.tolist()]
 
     def _add(self, kind: int, shape: Any, *details: Any, **links: Any) -> int:
         self.features.append(Feature(kind, next(self._ids), shape, *details, **links))
@@ -74,7 +80,7 @@ class Roads:
             layer.ROADBLOCK, _largest(shapely.union_all(outlines)).simplify(0.01)
         )
         for lane, (outline, baseline) in strips.items():
-            self._lanes[lane.getID()] = self._add(layer.LANE, outline, baseline, lane.getSpeed(), block=block)
+            self.lanes[lane.getID()] = self._add(layer.LANE, outline, baseline, lane.getSpeed(), block=block)
 
     def _add_turns(self, edge: Any) -> list[Any]:
         outlines = []
@@ -86,7 +92,7 @@ class Roads:
             self.blocks[edge.getID(), following.getID()] = block
             for connection, (outline, baseline) in zip(connections, strips):
                 before, after = (
-                    self._lanes[lane.getID()] for lane in (connection.getFromLane(), connection.getToLane())
+                    self.lanes[lane.getID()] for lane in (connection.getFromLane(), connection.getToLane())
                 )
                 limit_mps = self._via(connection)[0].getSpeed()
                 name = self._add(
@@ -94,6 +100,7 @@ class Roads:
                 )
                 if connection.getTLSID():
                     self.signals.append((name, connection.getTLSID(), connection.getTLLinkIndex()))
+                    self._signal_starts.append(baseline[0])
                 outlines.append(outline)
         return outlines
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ElementTree, SubElement
@@ -19,6 +20,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # It prints a note about PyArro
 
 STEP_S, STEPS_PER_FRAME = 0.25, 2
 WARM_UP_S = 12.0
+RED, YELLOW = ("r", "u"), "y"  # Signals, in SUMO's letters.
 _CAR = {"accel": 1.8, "decel": 2.2, "sigma": 0.1, "tau": 1.3, "minGap": 3.0, "speedDev": 0.06, "lcKeepRight": 0.3}
 # Kind, length, width and height; how many there are per kilometre of lane; and SUMO's settings.
 TYPES: dict[str, tuple[tuple[int, float, float, float], float, dict[str, Any]]] = {
@@ -30,7 +32,7 @@ TYPES: dict[str, tuple[tuple[int, float, float, float], float, dict[str, Any]]] 
     "cones": ((TRAFFIC_CONE, 8.0, 2.2, 0.7), 0.7, {}),
     "walker": ((PEDESTRIAN, 0.6, 0.6, 1.75), 9.0, {"vClass": "pedestrian"}),
 }
-_STANDING = ("parked", "cones")
+STANDING = ("parked", "cones")
 
 
 class Recording(NamedTuple):
@@ -46,7 +48,42 @@ class Recording(NamedTuple):
 
 
 def simulate(roads: Roads, network: Path, seconds: float, rng: np.random.Generator) -> Recording:
-    names, types, routes = _write_demand(roads, network.with_name("demand.xml"), rng)
+    with running(roads, network, rng) as (names, types, routes):
+        steps, column = int(seconds / STEP_S), {name: k for k, name in enumerate(names)}
+        states, route_steps = np.empty((steps, len(names), 4)), np.zeros((steps, len(names)), int)
+        red = np.zeros((steps, len(roads.signals)), bool)
+        for step in range(steps):
+            libsumo.simulationStep()
+            states[step], red[step] = read_users(roads, column), np.isin(read_signals(roads), RED)
+            egos = [k for k in routes if not np.isnan(states[step, k, 0])]
+            route_steps[step, egos] = [libsumo.vehicle.getRouteIndex(names[k]) for k in egos]
+    return Recording(names, types, states[..., :3], states[..., 3], routes, route_steps, red)
+
+
+def read_users(roads: Roads, column: Mapping[str, int]) -> np.ndarray:
+    """Rows (users, 4) of the front's world pose and the speed. NaN for those who are not in the town."""
+    states = np.full((len(column), 4), np.nan)
+    for domain in (libsumo.vehicle, libsumo.person):
+        if users := domain.getIDList():
+            found = [(*domain.getPosition(user), domain.getAngle(user), domain.getSpeed(user)) for user in users]
+            states[[column[user] for user in users]] = found
+    states[:, :2] += roads.origin
+    states[:, 2] = np.radians(90 - states[:, 2])  # SUMO's angles are compass bearings.
+    return states
+
+
+def read_signals(roads: Roads) -> list[str]:
+    """SUMO's letter for each of `Roads.signals`."""
+    shown = {name: libsumo.trafficlight.getRedYellowGreenState(name) for name in libsumo.trafficlight.getIDList()}
+    return [shown[light][link] for _, light, link in roads.signals]
+
+
+@contextlib.contextmanager
+def running(
+    roads: Roads, network: Path, rng: np.random.Generator, keep_clear: Collection[str] = ()
+) -> Iterator[tuple[list[str], list[str], dict[int, list[str]]]]:
+    """Start SUMO and warm it up. Yields a `Recording`'s names, types and routes. Nothing stands on `keep_clear`."""
+    demand = _write_demand(roads, network.with_name("demand.xml"), rng, keep_clear)
     options = {"net-file": network, "route-files": network.with_name("demand.xml"), "seed": rng.integers(2**31)}
     options.update(
         {"step-length": STEP_S, "lanechange.duration": 3.5, "time-to-teleport": -1, "collision.action": "none"}
@@ -61,33 +98,13 @@ def simulate(roads: Roads, network: Path, seconds: float, rng: np.random.Generat
     libsumo.start(["sumo", *flags, *(f"--{name}={value}" for name, value in options.items())])
     try:
         libsumo.simulationStep(WARM_UP_S)
-        steps, column = int(seconds / STEP_S), {name: k for k, name in enumerate(names)}
-        states, route_steps = np.full((steps, len(names), 4), np.nan), np.zeros((steps, len(names)), int)
-        red = np.zeros((steps, len(roads.signals)), bool)
-        for step in range(steps):
-            libsumo.simulationStep()
-            for domain in (libsumo.vehicle, libsumo.person):
-                users = domain.getIDList()
-                if users:
-                    found = [
-                        (*domain.getPosition(user), domain.getAngle(user), domain.getSpeed(user)) for user in users
-                    ]
-                    states[step, [column[user] for user in users]] = found
-            egos = [k for k in routes if not np.isnan(states[step, k, 0])]
-            route_steps[step, egos] = [libsumo.vehicle.getRouteIndex(names[k]) for k in egos]
-            shown = {
-                name: libsumo.trafficlight.getRedYellowGreenState(name) for name in libsumo.trafficlight.getIDList()
-            }
-            red[step] = [shown[light][link] in "ru" for _, light, link in roads.signals]
+        yield demand
     finally:
         libsumo.close()
-    states[..., :2] += roads.origin
-    states[..., 2] = np.radians(90 - states[..., 2])  # SUMO's angles are compass bearings.
-    return Recording(names, types, states[..., :3], states[..., 3], routes, route_steps, red)
 
 
 def _write_demand(
-    roads: Roads, path: Path, rng: np.random.Generator
+    roads: Roads, path: Path, rng: np.random.Generator, keep_clear: Collection[str]
 ) -> tuple[list[str], list[str], dict[int, list[str]]]:
     root, names, types, routes = Element("routes"), list[str](), list[str](), {}
     for name, ((_, length_m, width_m, _), _, settings) in TYPES.items():
@@ -97,10 +114,11 @@ def _write_demand(
     walkable = [edge for edge in roads.edges if edge.allows("pedestrian")]
     # What stands still closes the kerbside lane of a wider street, at most once in each.
     wide = [long_enough[k] for k in rng.permutation(len(long_enough)) if len(car_lanes(long_enough[k])) > 1]
+    wide = [edge for edge in wide if edge.getID() not in keep_clear]
     following, density = {edge: list(turns(edge)) for edge in roads.edges}, rng.uniform(0.7, 1.3)
-    for kind in (*_STANDING, *(kind for kind in TYPES if kind not in _STANDING)):
+    for kind in (*STANDING, *(kind for kind in TYPES if kind not in STANDING)):
         for _ in range(round(TYPES[kind][1] * lanes_km * density)):
-            if (kind in _STANDING and not wide) or (kind == "walker" and not walkable):
+            if (kind in STANDING and not wide) or (kind == "walker" and not walkable):
                 break
             name = f"{kind}{len(names)}"
             if kind == "walker":
@@ -111,7 +129,7 @@ def _write_demand(
                     **{"from": start},
                     to=end,
                 )
-            elif kind in _STANDING:
+            elif kind in STANDING:
                 lane = car_lanes(wide.pop())[0]
                 where = {"departLane": lane.getIndex(), "departPos": "stop"}
                 user = _child(root, "vehicle", id=name, type=kind, depart=0, **where)

@@ -34,9 +34,10 @@ from world4scorer.training.examples import Examples
 from world4scorer.training.module import Training
 from world4scorer.training.ranks import from_all, joined, trainer_options
 from world4scorer.training.split import divide
+from world4scorer.training.start import check_start, warm_start
 from world4scorer.workers import usable_cores
 
-CACHE, REPLACED, CURVES = "training-cache", "replaced", "curves"
+CACHE, REPLACED, CURVES, ROUTE_BLIND = "training-cache", "replaced", "curves", "route-blind"
 _FREE_ON_RESUME = ("device_batch", "mixed_precision", "compile")  # What one changes after a failure.
 _PRECISIONS: dict[Any, Any] = {torch.float16: "16-mixed", torch.bfloat16: "bf16-mixed", None: "32-true"}
 
@@ -50,11 +51,34 @@ def train(
     overwrite: bool = False,
     threads: int | None = None,
     loggers: Sequence[Logger] = (),
+    start: Path | None = None,
 ) -> dict[str, Any]:
-    """Train, resume, or find the run finished. Curves go to TensorBoard and to `loggers`. Returns `run.json`."""
+    """Train, resume, or find the run finished. Curves go to TensorBoard and to `loggers`. Returns `run.json`.
+
+    `start` is a finished run whose weights to begin with.
+    """
+    options, recipe = (validation, partial, overwrite, threads, loggers), settings.recipe
+    with joined():
+        if settings.preset.route_blind_first and recipe.route_point_m and not start:
+            note(f"The first of two stages, without the route point, goes in {(start := folder / ROUTE_BLIND)}.")
+            _train(store, start, replace(settings, recipe=replace(recipe, route_point_m=0.0)), *options, None)
+        return _train(store, folder, settings, *options, start)
+
+
+def _train(
+    store: SceneStore,
+    folder: Path,
+    settings: Settings,
+    validation: Sequence[str],
+    partial: bool,
+    overwrite: bool,
+    threads: int | None,
+    loggers: Sequence[Logger],
+    start: Path | None,
+) -> dict[str, Any]:
     preset, first, size = settings.preset, place().rank == 0, _device_batch(settings)
-    with joined(), shared_output(folder):
-        opened = _begin(store, folder, settings, validation, partial, overwrite) if first else None
+    with shared_output(folder):
+        opened = _begin(store, folder, settings, validation, partial, overwrite, start) if first else None
         record, training, held_out = from_all(opened)[0]  # type: ignore[misc]
         if record["finished"]:
             note(f"{folder} is trained.")
@@ -70,7 +94,7 @@ def train(
         note("Future images cover {future:.0%} of them, and the bank {bank:.0%}.".format(**record["coverage"]))
         if not examples.has_bank.any():
             raise InputError(f"{settings.recipe.bank_file} has no rows for any scene of {store.path}.")
-        _fit(Batches(examples, size), folder, record, threads, loggers)
+        _fit(Batches(examples, size), folder, record, threads, loggers, start)
         from_all(None)  # Nobody is reading the cache any more.
         if first:
             record["finished"] = True
@@ -90,7 +114,13 @@ def _device_batch(settings: Settings) -> int:
 
 
 def _begin(
-    store: SceneStore, folder: Path, settings: Settings, validation: Sequence[str], partial: bool, overwrite: bool
+    store: SceneStore,
+    folder: Path,
+    settings: Settings,
+    validation: Sequence[str],
+    partial: bool,
+    overwrite: bool,
+    start: Path | None,
 ) -> tuple[dict[str, Any], list[str], list[str]]:
     """Check the data and open the run. Returns its record, and the tokens of the training and validation logs."""
     preset = settings.preset
@@ -102,13 +132,16 @@ def _begin(
     used = training + held_out if preset.train_on_validation else training
     if not used:
         raise InputError(f"No training scene of {store.path} has all its images.")
-    data = {
+    data: dict[str, Any] = {
         "source": store.source,
         "digest": hashlib.sha256(repr((store.digest, training, held_out)).encode()).hexdigest()[:16],
         "scenes": {"training": len(used), "validation": len(held_out), "left_out": wanted - len(training + held_out)},
         "training_logs": sorted({store.entry(token).name for token in used}),
         "validation_logs": sorted({store.entry(token).name for token in held_out}),
     }
+    if start:
+        data["start"], logs = check_start(start, folder, settings)
+        data["training_logs"] = sorted({*data["training_logs"], *logs})
     record = {"settings": settings.to_json(), "data": data, "steps": preset.steps_for(len(used)), "finished": False}
     return _open(folder, {**record, "losses": [], "validation": []}, overwrite), training, held_out
 
@@ -143,12 +176,19 @@ def _outlive_sigterm(_worker: int) -> None:
 
 
 def _fit(
-    batches: Batches, folder: Path, record: dict[str, Any], threads: int | None, loggers: Sequence[Logger]
+    batches: Batches,
+    folder: Path,
+    record: dict[str, Any],
+    threads: int | None,
+    loggers: Sequence[Logger],
+    start: Path | None,
 ) -> None:
     examples, device = batches.examples, best_device()
     settings, on_gpu = examples.settings, device != "cpu"
     torch.manual_seed(settings.preset.seed)
-    network = World4Scorer(settings, settings.preset.pretrained and not (folder / RESUME).exists())
+    network = World4Scorer(settings, settings.preset.pretrained and not (start or (folder / RESUME).exists()))
+    if start:
+        warm_start(network, start)
     training = Training(network.to(device), batches, record["steps"], threads)
     restore(training, folder, record)
     if not (remaining := training.remaining_batches()):
@@ -170,6 +210,7 @@ def _fit(
         trainer = Trainer(
             precision=_PRECISIONS[half_type(device) if settings.preset.mixed_precision else None],
             max_epochs=1,
+            gradient_clip_val=settings.preset.clip_gradient or None,
             accumulate_grad_batches=training.accumulation,
             callbacks=[keeper := Keeper(training, folder, record, loggers)],
             barebones=True,

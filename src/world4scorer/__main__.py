@@ -1,0 +1,3 @@
+from world4scorer.cli import main
+
+main()

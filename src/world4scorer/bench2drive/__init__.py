@@ -1,0 +1,1 @@
+"""The Bench2Drive benchmark: its CARLA agent, and its result files."""

@@ -1,0 +1,1 @@
+"""The driver that the town and CARLA share: a planner, a route, and a controller."""

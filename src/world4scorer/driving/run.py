@@ -1,0 +1,163 @@
+"""`w4s drive` and `w4s visit`: many routes, on all cores, each saved as it ends."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from world4scorer.bench2drive.comfort import LOG
+from world4scorer.bench2drive.records import Record, route_id
+from world4scorer.bench2drive.summary import merged, summarise
+from world4scorer.driver.controller import Control
+from world4scorer.driver.driver import Aids
+from world4scorer.driving.episode import TOWNS, Episode
+from world4scorer.driving.expert import Expert
+from world4scorer.driving.pilot import Pilot
+from world4scorer.driving.trace import Trace
+from world4scorer.driving.video import filming
+from world4scorer.driving.visits import visit
+from world4scorer.driving.world import World
+from world4scorer.errors import InputError
+from world4scorer.files import claim, exclusive, read_document, write_document
+from world4scorer.planner.planner import Planner
+from world4scorer.planner.run import weights_digest
+from world4scorer.prepare.sources import TOWN_SOURCE
+from world4scorer.progress import note, track
+from world4scorer.scene.store import INDEX as STORE_INDEX
+from world4scorer.scene.store import SceneStore, save_scenes
+from world4scorer.workers import map_in_processes
+
+EXPERT = "expert"
+MAX_ROUTES = 100_000
+FORMAT, ROUTE_FORMAT, VERSION = "closed-loop drive", "driven route", 1
+INDEX, ROUTE, VIDEO = "results.json", "route.json", "video.mp4"
+
+
+@dataclass(frozen=True)
+class _Wheel:
+    """Who drives. It pickles as a path, and each route loads the planner anew."""
+
+    run: Path | None
+    aids: Aids
+    digest: str
+    large: bool  # A ViT takes the GPU, or all cores, from one process.
+
+    @classmethod
+    def of(cls, run: str | Path, aids: Aids) -> _Wheel:
+        if str(run) == EXPERT and not Path(run).exists():
+            return cls(None, aids, EXPERT, False)
+        if not Path(run).exists():
+            raise InputError(f"{run} is neither a run's folder, an exported planner nor `{EXPERT}`.")
+        large = Planner.load(run, device="cpu").settings.preset.encoder == "dinov2"
+        return cls(Path(run), aids, weights_digest(Path(run)), large)
+
+    @contextmanager
+    def pilot(self, world: World) -> Iterator[Pilot | None]:
+        if not self.run:
+            yield None
+            return
+        # A forked worker hangs if torch uses its parent's threads. One thread also drives alike on any number of cores.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads if self.large else 1)
+        try:
+            planner = Planner.load(self.run, device=None if self.large else "cpu")
+            if weights_digest(self.run) != self.digest:
+                raise InputError(f"The weights of {self.run} have changed. Wait until its training has ended.")
+            yield Pilot(world, planner, self.aids)
+        finally:
+            torch.set_num_threads(threads)
+
+    def on_each(self, job: Callable[[Episode], Any], episodes: Sequence[Episode], workers: int | None) -> list[Any]:
+        return list(track(map_in_processes(job, episodes, 1 if self.large else workers), "Driving", len(episodes)))
+
+
+def drive(
+    run: str | Path,
+    out: Path,
+    routes: int = 100,
+    towns: str = "test",
+    seed: int = 0,
+    aids: Aids | None = None,
+    video: bool = False,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Drive, or resume, the first `routes` routes. Returns `results.json`."""
+    wheel, episodes = _Wheel.of(run, aids or Aids()), _episodes(towns, seed, routes)
+    job = {"weights": wheel.digest, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
+    with exclusive(out):
+        claim(out, "drive", job, overwrite, ("RouteScenario_*", INDEX))
+        records = wheel.on_each(partial(_drive_route, wheel, out, video), episodes, workers)
+        due = {route_id(episode.number): episode.hazard for episode in episodes}
+        summary = summarise({record["route_id"]: record for record in records}, due, out)
+        about = {"source": TOWN_SOURCE, "driver": Path(run).absolute().name, "job": job, "routes": due}
+        content = {**merged(records, summary), **about, "summary": summary}
+        write_document(out / INDEX, FORMAT, VERSION, content)
+    return content
+
+
+def visit_towns(
+    run: str | Path, out: Path, routes: int, seed: int = 0, workers: int | None = None, overwrite: bool = False
+) -> SceneStore:
+    """A scene store of the states that a planner, taking turns with the expert, visits in training towns."""
+    wheel, episodes, parts = _Wheel.of(run, Aids()), _episodes("train", seed, routes), out / ".routes"
+    with exclusive(out / ".visiting"):
+        claim(
+            out,
+            "visit",
+            {"weights": wheel.digest, "seed": seed, "routes": routes},
+            overwrite,
+            (parts.name, STORE_INDEX),
+        )
+        if (out / STORE_INDEX).exists():
+            note(f"{out} is up to date.")
+        else:
+            found = wheel.on_each(partial(_visit_route, wheel, parts), episodes, workers)
+            scenes = [scene for folder in filter(None, found) for scene in SceneStore(folder).values()]
+            save_scenes(scenes, out, source=TOWN_SOURCE)
+        shutil.rmtree(parts, ignore_errors=True)
+    return SceneStore(out)
+
+
+def _episodes(towns: str, seed: int, count: int) -> list[Episode]:
+    if towns not in TOWNS or not 1 <= count <= MAX_ROUTES:
+        raise InputError(f"Choose 1 to {MAX_ROUTES:,} routes in {', '.join(TOWNS)} towns, not {count:,} in {towns!r}.")
+    return [Episode(towns, seed, number) for number in range(count)]
+
+
+def _drive_route(wheel: _Wheel, out: Path, video: bool, episode: Episode) -> Record:
+    folder = out / route_id(episode.number)
+    if not (folder / ROUTE).exists() or (video and not (folder / VIDEO).exists()):
+        with episode.world() as world, wheel.pilot(world) as pilot, ExitStack() as stack:
+            driver, trace = pilot or Expert(world), Trace(world)
+            film = stack.enter_context(filming(world, folder / VIDEO, episode.hazard)) if video else None
+
+            def step() -> Control:
+                control = driver.step()
+                trace.note()
+                if film:
+                    film(driver.controller.path)
+                return control
+
+            record, referee = episode.drive(world, step)
+        trace.write_comfort_log(folder / LOG)
+        write_document(folder / ROUTE, ROUTE_FORMAT, VERSION, {"record": record, "picture": trace.picture(referee)})
+    return read_document(folder / ROUTE, ROUTE_FORMAT, VERSION)["record"]
+
+
+def _visit_route(wheel: _Wheel, parts: Path, episode: Episode) -> Path | None:
+    folder = parts / str(episode.number)
+    if not (folder / STORE_INDEX).exists():
+        with episode.world() as world, wheel.pilot(world) as pilot:
+            scenes = visit(episode, world, pilot)
+        if not scenes:
+            return None
+        save_scenes(scenes, folder)
+    return folder
