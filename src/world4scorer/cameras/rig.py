@@ -9,12 +9,17 @@ import numpy as np
 from world4scorer.scene.log import CAMERA
 
 
+def level_camera(yaw_deg: float) -> np.ndarray:
+    """The `rotation` of a CAMERA that is turned so far to the left."""
+    cos, sin = np.cos(np.radians(yaw_deg)), np.sin(np.radians(yaw_deg))
+    return np.array([[sin, 0, cos], [-cos, 0, sin], [0, -1, 0]])
+
+
 def standard_rig() -> np.ndarray:
     """Four cameras placed roughly as on nuPlan's car, for scenes without a calibration."""
     rig = np.zeros(4, CAMERA)
     for camera, yaw_deg, x_m, y_m in zip(rig, (0, 180, 55, -55), (1.65, -0.5, 1.65, 1.65), (0, 0, 0.15, -0.15)):
-        cos, sin = np.cos(np.radians(yaw_deg)), np.sin(np.radians(yaw_deg))
-        camera["rotation"], camera["translation_m"] = [[sin, 0, cos], [-cos, 0, sin], [0, -1, 0]], (x_m, y_m, 1.5)
+        camera["rotation"], camera["translation_m"] = level_camera(yaw_deg), (x_m, y_m, 1.5)
     rig["intrinsics"], rig["size"] = [[1545, 0, 960], [0, 1545, 560], [0, 0, 1]], (1920, 1080)
     rig["distortion"] = (-0.356, 0.173, 0.0, 0.0, -0.052)
     return rig

@@ -1,6 +1,6 @@
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Optional
 
 from typer import Argument, Option
 
@@ -44,7 +44,8 @@ def drive(
 def visit(
     run: Who,
     scenes: Annotated[Path, Argument(help="The scene store to write.")],
-    routes: Annotated[int, Option(help="How many. Each gives about 50 scenes.")] = 600,
+    routes: Annotated[int, Option(help="How many. Each gives about 70 scenes.")] = 400,
+    add: Annotated[Optional[Path], Option(help="An earlier round's store, whose scenes are included.")] = None,
     seed: Seed = 0,
     workers: Workers = None,
     overwrite: Overwrite = False,
@@ -54,6 +55,7 @@ def visit(
     Example: w4s visit out/demo/run prepared/visited
     """
     from world4scorer.driving.run import visit_towns
+    from world4scorer.scene.store import open_scenes
 
-    store = visit_towns(run, scenes, routes, seed, workers, overwrite)
+    store = visit_towns(run, scenes, routes, seed, add and open_scenes(add), workers, overwrite)
     print(f"{scenes}: {origin(store.source, len(store))}")

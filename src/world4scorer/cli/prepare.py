@@ -12,7 +12,7 @@ def prepare(
     paths: Annotated[list[Path], Argument(metavar="[SOURCE] SCENES", help="SOURCE defaults to $OPENSCENE_DATA_ROOT.")],
     split: Annotated[Optional[str], Option(help="A split's name or YAML file. Default: every scene.")] = None,
     log: Annotated[Optional[list[str]], Option(help="Take only this log; repeat for more.")] = None,
-    maps: Annotated[Optional[Path], Option(help="nuPlan's maps. Default: SOURCE/maps, then $NUPLAN_MAPS_ROOT.")] = None,
+    maps: Annotated[Optional[Path], Option(help="Default: SOURCE/maps, then $NUPLAN_MAPS_ROOT.")] = None,
     images: Annotated[Optional[Path], Option(help="Default: SOURCE/sensor_blobs/<data split>.")] = None,
     synthetic: Annotated[Optional[Path], Option(help="The folder that holds synthetic_scene_pickles.")] = None,
     devkit: Annotated[Optional[Path], Option(envvar="NAVSIM_DEVKIT_ROOT", help="Where to look up splits.")] = None,
@@ -25,7 +25,7 @@ def prepare(
     exp_root: Annotated[Optional[Path], Option(envvar="NAVSIM_EXP_ROOT", hidden=True)] = None,
     maps_root: Annotated[Optional[Path], Option(envvar="NUPLAN_MAPS_ROOT", hidden=True)] = None,
 ) -> None:
-    """Turn NAVSIM logs and maps, or an official metric cache, into a scene store.
+    """Turn NAVSIM logs and maps, an official metric cache or Bench2Drive clips into a scene store.
 
     Example: w4s prepare /data/navsim prepared/navtest --split navtest
     """

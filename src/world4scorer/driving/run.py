@@ -31,7 +31,7 @@ from world4scorer.planner.run import weights_digest
 from world4scorer.prepare.sources import TOWN_SOURCE
 from world4scorer.progress import note, track
 from world4scorer.scene.store import INDEX as STORE_INDEX
-from world4scorer.scene.store import SceneStore, save_scenes
+from world4scorer.scene.store import SceneStore, join_stores, save_scenes
 from world4scorer.workers import map_in_processes
 
 EXPERT = "expert"
@@ -104,24 +104,31 @@ def drive(
 
 
 def visit_towns(
-    run: str | Path, out: Path, routes: int, seed: int = 0, workers: int | None = None, overwrite: bool = False
+    run: str | Path,
+    out: Path,
+    routes: int,
+    seed: int = 0,
+    earlier: SceneStore | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
 ) -> SceneStore:
-    """A scene store of the states that a planner, taking turns with the expert, visits in training towns."""
+    """A store of the states that a planner, taking turns with the expert, visits in training towns; and `earlier`'s."""
     wheel, episodes, parts = _Wheel.of(run, Aids()), _episodes("train", seed, routes), out / ".routes"
+    job = {"weights": wheel.digest, "seed": seed, "routes": routes, "earlier": earlier and earlier.digest}
+    if earlier and (earlier.source["kind"] != TOWN_SOURCE or any(log.split for log in earlier.logs)):
+        raise InputError(f"{earlier.path} was not written by `w4s visit`.")
+    if earlier and any(log.name == episodes[0].town for log in earlier.logs):
+        raise InputError(f"{earlier.path} already has the routes of seed {seed}. Pass another --seed.")
+    if earlier and earlier.path.resolve() == out.resolve():
+        raise InputError(f"{out} cannot be both added to and written. Choose a new folder.")
     with exclusive(out / ".visiting"):
-        claim(
-            out,
-            "visit",
-            {"weights": wheel.digest, "seed": seed, "routes": routes},
-            overwrite,
-            (parts.name, STORE_INDEX),
-        )
+        claim(out, "visit", job, overwrite, (parts.name, STORE_INDEX))
         if (out / STORE_INDEX).exists():
             note(f"{out} is up to date.")
         else:
             found = wheel.on_each(partial(_visit_route, wheel, parts), episodes, workers)
-            scenes = [scene for folder in filter(None, found) for scene in SceneStore(folder).values()]
-            save_scenes(scenes, out, source=TOWN_SOURCE)
+            stores = [*([earlier.path] if earlier else []), *filter(None, found)]
+            join_stores(stores, out, {"kind": TOWN_SOURCE, "cameras": "drawn"})
         shutil.rmtree(parts, ignore_errors=True)
     return SceneStore(out)
 

@@ -72,7 +72,9 @@ def _drive(world: World, pilot: Pilot | None, rng: np.random.Generator) -> list[
         waiting = car.speed_mps < 0.1 and target[3, 0] < 0.3
         kept = len(visits) < last and (not waiting or rng.random() < WAITING_SHARE)
         tracks, command = list(map(str, world.boxes["track"].tolist())), COMMANDS.index(route.command(car.pose))
-        frame = Frame(car.ego.time_us, car.pose, car.ego[:4], command, world.boxes.copy(), tracks, world.lights())
+        frame = Frame(
+            car.ego.time_us, car.pose.tolist(), car.ego[:4], command, world.boxes.copy(), tracks, world.lights()
+        )
         visits.append(_Visit(frame, world_from_ego(target, car.pose), _layout(world, arc_m) if kept else None))
         controller.follow(driving.plan() if driving and len(visits) <= last else target, car.pose, car.ego.time_us)
         for _ in range(FRAME_US // TICK_US):

@@ -14,8 +14,11 @@ from filelock import FileLock
 from world4scorer.files import atomic
 from world4scorer.prepare.assemble import assemble, lay_out
 from world4scorer.prepare.cache_check import check_reference
+from world4scorer.prepare.clips import place_clip
 from world4scorer.prepare.route import Router
-from world4scorer.prepare.sources import CACHE, LOG, SYNTHETIC, SYNTHETIC_CLIP, Source, Unit
+from world4scorer.prepare.sources import CACHE, CARLA_CLIP, LOG, SYNTHETIC, SYNTHETIC_CLIP, Source, Unit
+from world4scorer.readers.carla_clips import read_clip, town_of
+from world4scorer.readers.carla_map import LANE_POINT, hd_map_file, read_lane_points
 from world4scorer.readers.drive import Drive
 from world4scorer.readers.metric_cache import CACHE_FILES, map_from_caches, place_on_map, read_cache
 from world4scorer.readers.navsim_logs import read_clips, read_log, read_synthetic_scene
@@ -33,6 +36,8 @@ def stamp(paths: Iterable[Path]) -> str:
 
 
 def source_files(unit: Unit) -> list[Path]:
+    if unit.kind == CARLA_CLIP:
+        return [unit.path / "anno"]
     return sorted(unit.path.glob(CACHE_FILES)) if unit.kind == CACHE else [unit.path]
 
 
@@ -70,7 +75,7 @@ class Parts:
         unit = self._source.units[position]
         note = self.folder / f"{position}.json"
         if not note.exists():
-            made = self._import_caches(unit) if unit.kind == CACHE else self._prepare_logs(unit)
+            made = {CACHE: self._import_caches, CARLA_CLIP: self._prepare_clip}.get(unit.kind, self._prepare_logs)(unit)
             for count, (log, about) in enumerate(made):
                 about["log"] = f"{position}-{count}.log"
                 _save(self.folder / about["log"], log)
@@ -122,6 +127,18 @@ class Parts:
             crawls = check_reference(Scene(drive.moments[0].token, drive.name, router.map, log, 0), scene.path)
             made.append((log, {**_about(drive, name), "crawls": crawls}))
         return made
+
+    def _prepare_clip(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
+        assert self._source.maps
+        path = hd_map_file(self._source.maps, town_of(unit.path))
+        thinned = self.folder / f"{stamp([path])}.lanes"
+        with FileLock(self.folder / "lanes.lock"):  # One at a time, since a large town takes gigabytes to read.
+            if not thinned.exists():
+                _save(thinned, [read_lane_points(path)])
+        if not (clip := read_clip(unit.path)):
+            return []
+        drive, router = place_clip(clip, _load(thinned, [LANE_POINT])[0], unit.path)
+        return [(assemble(drive, router), _about(drive, self._keep_map(router.map)))]
 
     def _keep_map(self, road_map: Map) -> str:
         name = f"{checksum(road_map):08x}-{len(road_map.vertices)}.map"  # By content, so that each is stored once.

@@ -71,7 +71,7 @@ def _estimate(source: Source) -> None:
 
 
 def _fingerprint(source: Source) -> str:
-    maps = sorted(source.maps.glob("*/*/map.gpkg")) if source.maps else []
+    maps = sorted([*source.maps.glob("*/*/map.gpkg"), *source.maps.glob("*_HD_map.npz")]) if source.maps else []
     files = stamp([*maps, *(path for unit in source.units for path in source_files(unit))])
     facts = [VERSION, asdict(source.split), source.partial, files, [str(unit.image_root) for unit in source.units]]
     return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from world4scorer.errors import InputError
 from world4scorer.files import read_document
+from world4scorer.readers.carla_clips import find_clips, town_of
+from world4scorer.readers.carla_map import hd_map_file
 from world4scorer.readers.metric_cache import CACHE_FILES
 from world4scorer.readers.nuplan_map import MAP_INDEX
 from world4scorer.readers.splits import DEVKIT_CONFIG, Split, find_split, read_split, validation_logs
@@ -17,6 +19,8 @@ MARKER = "world4scorer.json"  # Left by data sets that only borrow the NAVSIM la
 MARKER_FORMAT, MARKER_VERSION = "generated data set", 1
 TOWN_SOURCE = "the built-in town"
 LOG, SYNTHETIC, CLIPS, SYNTHETIC_CLIP, CACHE = "log", "synthetic", "clips", "synthetic clip", "cache"
+CARLA_CLIP, CARLA_SOURCE = "CARLA clip", "Bench2Drive clips"
+_VALIDATION_STRIDE = 33  # Of Bench2Drive's clips, as in the paper.
 _PRIVATE = "private"  # How the data splits without annotations begin.
 
 
@@ -35,7 +39,7 @@ class Options(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """One piece of work: a log, a synthetic scene, or a log's folder of metric caches."""
+    """One piece of work: a log, a clip, a synthetic scene, or a log's folder of metric caches."""
 
     kind: str
     path: Path
@@ -55,9 +59,11 @@ class Source(NamedTuple):
 def find_source(root: Path, options: Options) -> Source:
     if not root.is_dir():
         raise InputError(
-            f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or a metric cache."
+            f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or clips, or a metric cache."
         )
     root = root.resolve()
+    if clips := find_clips(root):
+        return _clip_source(root, clips, options)
     split = _split(root, options)
     if cached := sorted(folder for folder in root.glob("*/") if next(folder.glob(CACHE_FILES), None)):
         kind, units, home = "metric cache", [Unit(CACHE, folder, None, "") for folder in cached], root
@@ -75,6 +81,22 @@ def find_source(root: Path, options: Options) -> Source:
     if split.synthetic and not cached:
         units += _synthetic_units(home, split, options)
     return Source(kind, units, split, _maps(home, options, required=not cached), missing, options.partial)
+
+
+def _clip_source(root: Path, clips: list[Path], options: Options) -> Source:
+    if options.split:
+        raise InputError(f"{root} holds Bench2Drive clips, which have no splits. Choose clips with --log.")
+    if unknown := sorted(set(options.logs) - {clip.name for clip in clips}):
+        raise InputError(f"{root} has no clip {unknown[0]}.")
+    split = Split(validation_logs=tuple(clip.name for clip in clips[::_VALIDATION_STRIDE]))
+    clips = [clip for clip in clips if not options.logs or clip.name in options.logs]
+    places = [options.maps] if options.maps else [root / "maps", root.parent / "maps"]
+    maps = next((place for place in places if place.is_dir()), places[0]).resolve()
+    for town in sorted({town_of(clip) for clip in clips}):
+        if not hd_map_file(maps, town).is_file():
+            raise InputError(f"There is no {hd_map_file(maps, town)}. Name the folder of the HD maps with --maps.")
+    units = [Unit(CARLA_CLIP, clip, None if options.draw_cameras else clip, "") for clip in clips]
+    return Source(CARLA_SOURCE, sorted(units, key=lambda unit: town_of(unit.path)), split, maps, [], options.partial)
 
 
 def _origin(home: Path) -> str:
@@ -115,6 +137,8 @@ def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[U
         units += [Unit(kind, path, images, folder.name) for path in sorted(folder.glob("[!.]*.pkl"))]
     if not units:
         expected = f"navsim_logs/{split.data_split or '<split>'}/*.pkl"
+        if next(root.glob("*.tar.gz"), None):
+            raise InputError(f"{root} holds archives. Unpack them first.")
         raise InputError(f"{root} holds no logs ({expected}, or *.pkl) and no metric cache (<log>/{CACHE_FILES}).")
     return home, units
 

@@ -13,11 +13,13 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
+from numpy.lib import format as npy
 
 from world4scorer.errors import InputError
 
@@ -107,13 +109,29 @@ class _Unpickler(pickle.Unpickler):
 def load_pickle(path: Path, compressed: bool = False, limit: int = MAX_BYTES) -> Any:
     if path.stat().st_size > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 30} GB for a pickle.")
-    try:
+    with _reading(path):
         data = path.read_bytes()
         if compressed:
             data = lzma.open(BytesIO(data)).read(MAX_CACHE_BYTES + 1)  # noqa: SIM115 (in memory)
             if len(data) > MAX_CACHE_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_CACHE_BYTES >> 20} MB")
         return _Unpickler(BytesIO(data)).load()
+
+
+def load_object_array(path: Path, name: str, limit: int) -> Any:
+    """An array of Python objects, which NumPy pickles, from an .npz that unpacks to at most `limit` bytes."""
+    with _reading(path), ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
+        if archive.getinfo(file.name).file_size > limit:
+            raise ValueError(f"it unpacks to more than {limit >> 30} GB")
+        if npy.read_magic(file) != (1, 0) or not npy.read_array_header_1_0(file)[2].hasobject:
+            raise ValueError(f"its {name} is not an array of objects")
+        return _Unpickler(BufferedReader(file, 1 << 20)).load()  # type: ignore[type-var]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # A damaged pickle can raise anything.
         cause = "it is cut off" if isinstance(error, EOFError) or "truncated" in str(error) else repr(error)
         cause = str(error) if isinstance(error, (pickle.UnpicklingError, ValueError)) and "cut" not in cause else cause

@@ -132,9 +132,26 @@ def write_store(
             shutil.rmtree(old)
 
 
-def save_scenes(
-    scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False, source: str = "own data"
-) -> SceneStore:
+def join_stores(parts: Sequence[Path], path: Path, source: dict[str, Any]) -> None:
+    """Write the scenes of several stores as one. Only one part is open at a time, so there may be thousands."""
+    entries, maps = list[LogEntry](), list[int]()
+    for part in parts:
+        logs, first = SceneStore(part).logs, sum(maps)
+        entries += [entry._replace(map=entry.map + first) for entry in logs]
+        maps.append(max(entry.map for entry in logs) + 1)
+
+    def all_logs() -> Iterator[Log]:
+        for store in map(SceneStore, parts):
+            yield from (store._logs[k] for k in range(len(store.logs)))
+
+    def all_maps() -> Iterator[Map]:
+        for store, count in zip(map(SceneStore, parts), maps):
+            yield from (store._maps[k] for k in range(count))
+
+    write_store(path, entries, all_logs, all_maps, {"source": source})
+
+
+def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False) -> SceneStore:
     """Store scenes from `make_scene`, or a selection from other stores, for `w4s train`, `evaluate` and `score`."""
     path, entries, logs = Path(path), list[LogEntry](), list[Log]()
     maps: dict[tuple[int, int], tuple[int, Map]] = {}  # By content.
@@ -154,6 +171,6 @@ def save_scenes(
         if (path / INDEX).exists() and not overwrite:
             raise InputError(f"{path} already holds scenes. Choose another folder, or pass overwrite=True.")
         cameras = "files" if all(entry.image_root for entry in entries) else "drawn"
-        info = {"source": {"kind": source, "cameras": cameras}}
+        info = {"source": {"kind": "own data", "cameras": cameras}}
         write_store(path, entries, lambda: logs, lambda: [road_map for _, road_map in maps.values()], info)
     return SceneStore(path)

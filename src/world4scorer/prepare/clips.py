@@ -1,0 +1,100 @@
+"""Give a Bench2Drive clip its own small map, cut from the town's, and its scenes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from scipy.spatial import KDTree
+
+from world4scorer.errors import InputError
+from world4scorer.prepare.route import MAP_RADIUS_M, Router
+from world4scorer.readers.carla import LINCOLN, rig
+from world4scorer.readers.carla_clips import STRIDE, Clip
+from world4scorer.readers.drive import Drive, Layout, Moment
+from world4scorer.readers.map_builder import Feature, build_map
+from world4scorer.scene import map as layer
+from world4scorer.scene.frames import box_corners, world_from_ego
+from world4scorer.scene.log import FUTURE_FRAMES, HISTORY_FRAMES
+from world4scorer.scene.map import ARC, HEADING, measure_line, nearest_vertex
+from world4scorer.scene.observation import COMMANDS
+
+_SHOULDER_M = 0.5  # As far as the benchmark lets a car stray from a lane.
+_BESIDE_M, _ALONG_COS = 9.0, 0.7  # A lane of the route runs this near to it, and its way.
+_STEEPEST, _CLEARANCE_M = 0.15, 3.0  # A road that is higher or lower than this allows is on another level.
+_GATE_M = (2.0, 11.0)  # A stop line's length and width.
+_SLOWEST_LIMIT_MPS = 5.0
+_FUTURE = max(FUTURE_FRAMES)
+
+
+def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Router]:
+    """`town` holds the LANE_POINT records of the whole map."""
+    line, poses = clip.route.line, np.array([frame.pose for frame in clip.frames])
+    lanes = _lanes_near(town, poses, clip.heights_m, folder)
+    strips = [
+        shapely.buffer(shapely.linestrings(lane["xy"]).simplify(0.02), lane["half_width_m"][0], 2, cap_style="square")
+        for lane in lanes
+    ]
+    crossing = [strip for strip, lane in zip(strips, lanes) if lane["junction"][0]]
+    junctions, road = _joined(crossing), _joined(strips)
+    features = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
+    features += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(road)]
+    kinds = [layer.LANE_CONNECTOR if lane["junction"][0] else layer.LANE for lane in lanes]
+    features += [Feature(kind, k, strip) for k, (kind, strip) in enumerate(zip(kinds, strips))]
+    gates = [_gate(len(lanes) + k, line, halt.place, junctions) for k, halt in enumerate(clip.halts)]
+    # The maps have no speed limits, so PDM-Closed, whose progress is the yardstick, keeps to the recorded top speed.
+    limit_mps = max(_SLOWEST_LIMIT_MPS, *(frame.motion[0] for frame in clip.frames))
+    router = Router(build_map([*features, *gates, Feature(layer.CENTERLINE, 0, None, line[:, :2], limit_mps)]))
+
+    signalled, tree = [router.index[gate.layer, gate.id] for gate in gates], KDTree(line[:, :2])
+    route = [router.index[kinds[k], k] for k, lane in enumerate(lanes) if _runs_along(lane, line, tree)]
+    layout = Layout(range(len(features)), route + signalled, signalled, [router.index[layer.CENTERLINE, 0]])
+    frames = []
+    for k, (frame, pose) in enumerate(zip(clip.frames, poses)):
+        clip.route.advance(pose)
+        lights = [(gate.id, bool(halt.red[k])) for gate, halt in zip(gates, clip.halts)]
+        frames.append(frame._replace(command=COMMANDS.index(clip.route.command(pose)), lights=lights))
+    moments = [
+        Moment(
+            f"{folder.name}_{k * STRIDE:05d}", k, HISTORY_FRAMES * (k >= HISTORY_FRAMES), _FUTURE, _FUTURE, (), layout
+        )
+        for k in range(len(frames) - _FUTURE)
+    ]
+    return Drive(folder.name, "", frames, moments, rig(), LINCOLN), router
+
+
+def _lanes_near(town: np.ndarray, poses: np.ndarray, heights_m: np.ndarray, folder: Path) -> list[np.ndarray]:
+    """Unbroken runs of lane points on the drive's own level, each wholly inside or outside a junction."""
+    low, high = poses[:, :2].min(axis=0) - MAP_RADIUS_M, poses[:, :2].max(axis=0) + MAP_RADIUS_M
+    rows = np.flatnonzero((town["xy"][:, 0] > low[0]) & (town["xy"][:, 0] < high[0]))
+    rows = rows[(town["xy"][rows, 1] > low[1]) & (town["xy"][rows, 1] < high[1])]
+    distances_m, nearest = KDTree(poses[:, :2]).query(town["xy"][rows])
+    level = np.abs(town["z"][rows] - heights_m[nearest]) < _CLEARANCE_M + _STEEPEST * distances_m
+    if not (level & (distances_m < _BESIDE_M)).any():
+        raise InputError(f"The clip {folder} does not lie on the roads of its town's HD map. Check the maps' names.")
+    rows = rows[level & (distances_m < MAP_RADIUS_M)]
+    points = town[rows]
+    breaks = (np.diff(rows) > 1) | (np.diff(points["line"]) != 0) | (np.diff(points["junction"]) != 0)
+    return [lane for lane in np.split(points, np.flatnonzero(breaks) + 1) if len(lane) > 1]
+
+
+def _joined(strips: list[Any]) -> list[Any]:
+    return list(shapely.get_parts(shapely.union_all(strips).buffer(_SHOULDER_M, 1).simplify(0.05))) if strips else []
+
+
+def _runs_along(lane: np.ndarray, line: np.ndarray, tree: KDTree) -> bool:
+    distances_m, nearest = tree.query(lane["xy"])
+    along = np.cos(measure_line(lane["xy"])[:, HEADING] - line[nearest, HEADING]) > _ALONG_COS
+    return bool((along & (distances_m < _BESIDE_M)).sum() >= min(len(lane), 5))
+
+
+def _gate(name: int, line: np.ndarray, place: np.ndarray, junctions: list[Any]) -> Feature:
+    """A strip across the route where it next enters a junction after a trigger volume, or else just past that."""
+    ahead = line[nearest_vertex(line, place) :][:30]
+    inside = shapely.contains_xy(shapely.union_all(junctions), ahead[:, 0], ahead[:, 1])
+    # The junction's outline includes the shoulder and the lanes' square ends.
+    pose = world_from_ego((2.5 + _GATE_M[0] / 2, 0.0, 0.0), ahead[inside.argmax(), :ARC])
+    across = world_from_ego([(-1.0, 0.0), (1.0, 0.0)], pose)
+    return Feature(layer.LANE_CONNECTOR, name, shapely.Polygon(box_corners(pose, *_GATE_M)), across)
