@@ -1,5 +1,6 @@
 PYTHON ?= python3
 OLD_PYTHON ?= python3.9
+CARLA_PYTHON ?= python3.8
 BIN := .venv/bin
 # What the scorer needs, without torch and SUMO, beside the NumPy of a NAVSIM environment.
 OLD_PACKAGES := numpy==1.23.4 numba scipy shapely pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
@@ -33,4 +34,10 @@ test-old: .venv-old/installed
 	$(OLD_PYTHON) -m venv .venv-old
 	.venv-old/bin/python -m pip install --quiet --prefer-binary $(OLD_PACKAGES)
 	.venv-old/bin/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+# With this environment in place, `make test` also runs the CARLA agent on the leaderboard's Python.
+.venv-carla/installed:
+	$(CARLA_PYTHON) -m venv .venv-carla
+	.venv-carla/bin/python -m pip install --quiet carla==0.9.15 numpy
 	touch $@

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from world4scorer.driving.run import EXPERT, drive
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import INDEX, evaluate
 from world4scorer.files import atomic, exclusive, read_document, write_document
@@ -22,12 +23,14 @@ from world4scorer.training.run import train
 from world4scorer.workers import head_start, usable_cores
 
 MARKER, FORMAT, VERSION = "demo.json", "demo", 1
+ROUTES = 10
 # Each stage, and its usual share of the time.
 _STAGES = (
     ("Building the towns", 0.15),
     ("Preparing the scenes", 0.05),
-    ("Training World4Scorer, and beside it the blind baseline", 0.74),
+    ("Training World4Scorer, and beside it the blind baseline", 0.66),
     ("Evaluating on the test towns", 0.03),
+    ("Driving a few routes in a closed loop", 0.08),
     ("Writing the report", 0.03),
 )
 
@@ -51,7 +54,8 @@ class _Clock:
 
 def _claim(out: Path, job: dict[str, Any]) -> None:
     if (out / MARKER).exists():
-        if read_document(out / MARKER, FORMAT, VERSION)["job"] != job:
+        earlier = read_document(out / MARKER, FORMAT, VERSION)["job"]
+        if {**earlier, "settings": Settings.from_json(earlier["settings"]).to_json()} != job:
             raise InputError(f"{out} holds a demo with other settings. Choose another folder with --out.")
     elif any(out.glob("[!.]*")):
         raise InputError(f"{out} is not empty. Choose a new folder with --out.")
@@ -80,5 +84,9 @@ def run_demo(out: Path, settings: Settings, scenes: int) -> dict[str, Any]:
         with atomic(out / INDEX) as temporary:
             shutil.copyfile(out / "evaluation" / INDEX, temporary)
         clock.next_stage()
-        write_report(out / "evaluation", out / "report.html")
+        drives = {out / "drives" / Path(who).name: who for who in (out / "run", out / "blind", EXPERT)}
+        for folder, who in drives.items():
+            drive(who, folder, min(ROUTES, -(-len(test) // 10)), seed=preset.seed)
+        clock.next_stage()
+        write_report(out / "evaluation", out / "report.html", drives=list(drives))
     return results

@@ -45,7 +45,10 @@ def carla_agent(
 
 
 def serve(run: Path) -> None:
-    """Drive for the CARLA agent, which starts this command itself."""
+    """Drive for the CARLA agent, which starts this command itself.
+
+    Example: w4s serve runs/bench2drive
+    """
     from world4scorer.bench2drive import server
 
     server.main(run)

@@ -19,13 +19,14 @@ from world4scorer.driver.controller import Control
 from world4scorer.driver.driver import Aids
 from world4scorer.driving.episode import TOWNS, Episode
 from world4scorer.driving.expert import Expert
+from world4scorer.driving.folder import FORMAT, INDEX, ROUTE, ROUTE_FORMAT, VERSION, VIDEO, read_route
 from world4scorer.driving.pilot import Pilot
 from world4scorer.driving.trace import Trace
 from world4scorer.driving.video import filming
 from world4scorer.driving.visits import visit
 from world4scorer.driving.world import World
 from world4scorer.errors import InputError
-from world4scorer.files import claim, exclusive, read_document, write_document
+from world4scorer.files import claim, exclusive, write_document
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import weights_digest
 from world4scorer.prepare.sources import TOWN_SOURCE
@@ -36,8 +37,6 @@ from world4scorer.workers import map_in_processes
 
 EXPERT = "expert"
 MAX_ROUTES = 100_000
-FORMAT, ROUTE_FORMAT, VERSION = "closed-loop drive", "driven route", 1
-INDEX, ROUTE, VIDEO = "results.json", "route.json", "video.mp4"
 
 
 @dataclass(frozen=True)
@@ -156,7 +155,7 @@ def _drive_route(wheel: _Wheel, out: Path, video: bool, episode: Episode) -> Rec
             record, referee = episode.drive(world, step)
         trace.write_comfort_log(folder / LOG)
         write_document(folder / ROUTE, ROUTE_FORMAT, VERSION, {"record": record, "picture": trace.picture(referee)})
-    return read_document(folder / ROUTE, ROUTE_FORMAT, VERSION)["record"]
+    return read_route(folder)["record"]
 
 
 def _visit_route(wheel: _Wheel, parts: Path, episode: Episode) -> Path | None:

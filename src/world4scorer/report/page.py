@@ -11,11 +11,13 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from world4scorer.arrays import open_arrays
+from world4scorer.bench2drive.records import faults
+from world4scorer.driving.folder import read_drive, read_route
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION
 from world4scorer.evaluation.pools import SELECTIONS
 from world4scorer.evaluation.results import default_traffic
-from world4scorer.files import atomic, read_document
+from world4scorer.files import atomic, read_document, read_json
 from world4scorer.planner.selection import utility
 from world4scorer.prepare.sources import TOWN_SOURCE
 from world4scorer.progress import track
@@ -26,10 +28,32 @@ from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_ch
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 
-WORST, SAMPLED = 100, 50
+WORST, SAMPLED, ROUTES = 100, 50, 100
 
 
-def write_report(evaluation: Path, out: Path, tokens: Sequence[str] = (), scenes: Path | None = None) -> None:
+def write_report(
+    folder: Path, out: Path, tokens: Sequence[str] = (), scenes: Path | None = None, drives: Sequence[Path] = ()
+) -> None:
+    """The page of an evaluation or of a drive, with any further `drives` on it."""
+    if (folder / INDEX).is_file() and "_checkpoint" in read_json(folder / INDEX):
+        content, drives = {"title": "Closed-loop driving"}, [folder, *drives]
+    else:
+        content = _evaluation(folder, tokens, scenes)
+    environment = Environment(loader=PackageLoader("world4scorer.report"), autoescape=True, undefined=StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    page = environment.get_template("page.html").render(**content, **_drives(drives))
+    with atomic(out) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def _drives(folders: Sequence[Path]) -> dict[str, Any]:
+    drives = [read_drive(folder) for folder in folders]
+    shown = list(drives[0]["routes"].items())[:ROUTES] if drives else []
+    routes = [{**read_route(folders[0] / Path(name).name), "hazard": hazard} for name, hazard in shown]
+    return {"drives": drives, "routes": [{**route, "faults": faults(route["record"])} for route in routes]}
+
+
+def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) -> dict[str, Any]:
     """The browser shows the first planner, in the scenes named, or else its worst 100 and 50 sampled ones."""
     results = read_document(evaluation / INDEX, FORMAT, VERSION)
     name, entry = next(iter(results["planners"].items()))
@@ -59,8 +83,6 @@ def write_report(evaluation: Path, out: Path, tokens: Sequence[str] = (), scenes
         _add_pools(browser, chosen, folder, Settings.from_json(entry["settings"]), key) if "settings" in entry else []
     )
 
-    environment = Environment(loader=PackageLoader("world4scorer.report"), autoescape=True, undefined=StrictUndefined)
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     curves = {planner: about["training"] for planner, about in results["planners"].items() if "training" in about}
     charts = {
         "training": training_charts(curves),
@@ -69,11 +91,8 @@ def write_report(evaluation: Path, out: Path, tokens: Sequence[str] = (), scenes
         "trained": list(curves),
     }
     data = {"scenes": browser, "heads": HEAD_NAMES, "metric": key.upper()}
-    page = environment.get_template("page.html").render(
-        results=results, generated=generated, name=name, key=key, charts=charts, data=data
-    )
-    with atomic(out) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    about = {"title": f"{name} on {store.source.get('split') or store.source['kind']}", "name": name, "key": key}
+    return {**about, "results": results, "generated": generated, "charts": charts, "data": data}
 
 
 def _add_pools(
