@@ -54,6 +54,10 @@ def open_arrays(folder: Path) -> dict[str, np.ndarray]:
     return {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in sorted(folder.glob("[!.]*.npy"))}
 
 
+def key_of(folder: Path) -> str:
+    return read_document(folder / INDEX, FORMAT, VERSION)["key"]
+
+
 def _folder_lock(folder: Path) -> FileLock:
     return FileLock(folder.with_name(f".{folder.name}.lock"))
 

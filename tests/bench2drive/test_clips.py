@@ -85,8 +85,8 @@ def clips(tmp_path_factory):
     signal = [{"Points": [[98, 60, Z], [102, 60, Z]], "Type": "TrafficLight", "ParentActor_Location": [95, 70, Z]}]
     roads = {
         1: {-1: lane(-40, 60), -2: lane(-40, 60, 4), 1: lane(60, -40, -4), "Trigger_Volumes": signal},
-        2: {-1: lane(60, 75.7, junction=True)},
-        3: {-1: lane(75.7, 200)},
+        2: {-1: lane(60, 75.7, junction=True), -2: lane(60, 75.7, 4, junction=True)},
+        3: {-1: lane(75.7, 200), -2: lane(75.7, 200, 4)},
         4: {-1: lane(0, 50, -12, z=Z + 9)},
     }
     (root / "maps").mkdir()

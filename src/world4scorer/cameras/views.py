@@ -76,6 +76,13 @@ def image_fault(path: Path | None) -> str | None:
     return None if whole else "cut off or not an image"
 
 
+def has_view(scene: Scene, ahead: int) -> bool:
+    """Whether the front camera's picture of a later frame can be had."""
+    if ahead > min(scene.record["human"], scene.record["future"]):
+        return False
+    return scene.image_root is None or image_fault(scene.image_paths(ahead)[0]) is None
+
+
 def with_images(store: SceneStore, tokens: Sequence[str], partial: bool) -> list[str]:
     """The tokens whose four images are in order. Any other fails the job, unless a partial one was asked for."""
     if store.source["cameras"] == "none":

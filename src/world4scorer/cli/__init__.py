@@ -6,6 +6,7 @@ import warnings
 
 import typer
 
+from world4scorer.cli.analyze import analyze
 from world4scorer.cli.bench2drive import carla_agent, serve, summarise
 from world4scorer.cli.compare import compare
 from world4scorer.cli.demo import demo
@@ -29,7 +30,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town),
-    *(drive, visit, summarise, carla_agent, serve),
+    *(analyze, drive, visit, summarise, carla_agent, serve),
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"), hidden=command is serve)(command)
 

@@ -57,5 +57,5 @@ def visit(
     from world4scorer.driving.run import visit_towns
     from world4scorer.scene.store import open_scenes
 
-    store = visit_towns(run, scenes, routes, seed, add and open_scenes(add), workers, overwrite)
+    store = visit_towns(run, scenes, routes, seed, open_scenes(add) if add else None, workers, overwrite)
     print(f"{scenes}: {origin(store.source, len(store))}")

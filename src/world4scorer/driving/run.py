@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from world4scorer.bench2drive.comfort import LOG
 from world4scorer.bench2drive.records import Record, route_id
 from world4scorer.bench2drive.summary import merged, summarise
@@ -27,6 +25,7 @@ from world4scorer.driving.visits import visit
 from world4scorer.driving.world import World
 from world4scorer.errors import InputError
 from world4scorer.files import claim, exclusive, write_document
+from world4scorer.model.precision import torch_threads
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import weights_digest
 from world4scorer.prepare.sources import TOWN_SOURCE
@@ -62,16 +61,11 @@ class _Wheel:
         if not self.run:
             yield None
             return
-        # A forked worker hangs if torch uses its parent's threads. One thread also drives alike on any number of cores.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(threads if self.large else 1)
-        try:
+        with torch_threads(None if self.large else 1):  # One thread also drives alike on any number of cores.
             planner = Planner.load(self.run, device=None if self.large else "cpu")
             if weights_digest(self.run) != self.digest:
                 raise InputError(f"The weights of {self.run} have changed. Wait until its training has ended.")
             yield Pilot(world, planner, self.aids)
-        finally:
-            torch.set_num_threads(threads)
 
     def on_each(self, job: Callable[[Episode], Any], episodes: Sequence[Episode], workers: int | None) -> list[Any]:
         return list(track(map_in_processes(job, episodes, 1 if self.large else workers), "Driving", len(episodes)))

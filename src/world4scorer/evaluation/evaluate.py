@@ -45,7 +45,7 @@ def evaluate(
         tokens = with_images(store, tokens, partial)
     if team and len(tokens) < len(store):
         raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
-    metrics = _metrics(store, tokens)
+    metrics = common_metrics(store, tokens)
     if metrics:
         recorded = all(store[token].has_human for token in tokens)
         named.update({name: None for name in BASELINES if recorded or name != "human"})
@@ -108,7 +108,7 @@ def _name(runs: Sequence[str | Path]) -> dict[str, Path | None]:
     return named
 
 
-def _metrics(store: SceneStore, tokens: Sequence[str]) -> list[str]:
+def common_metrics(store: SceneStore, tokens: Sequence[str]) -> list[str]:
     """Those that every scene supports. A mixture would make the mean depend on which scenes dropped out."""
     support = {token: store[token].metrics for token in tokens}
     metrics = [metric for metric in METRICS if all(metric in offered for offered in support.values())]

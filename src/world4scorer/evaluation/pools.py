@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,9 @@ from world4scorer.pdm.scorer import Judge
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import weights_digest
+from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
+from world4scorer.settings import Settings
 from world4scorer.workers import map_in_threads
 
 TRUTH = ("score", *SUB_SCORES)  # The last axis of `true_v1` and `true_v2`.
@@ -45,11 +47,15 @@ class Entrant(NamedTuple):
         return cls(folder, Planner.load(folder), digest)
 
 
+def pools_key(weights: str, settings: Settings, store: SceneStore, tokens: Sequence[str]) -> str:
+    return hashlib.sha256(repr((weights, store.digest, list(tokens), settings)).encode()).hexdigest()
+
+
 def make_pools(
     run: Entrant, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
 ) -> dict[str, np.ndarray]:
     """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
-    key = hashlib.sha256(repr((run.digest, store.digest, list(tokens), run.planner.settings)).encode()).hexdigest()
+    key = pools_key(run.digest, run.planner.settings, store, tokens)
     chunk = 8 if run.planner.settings.preset.encoder == "dinov2" else 64
     work = partial(_pool, run.planner, store, tokens, metrics)
     return fill_arrays(folder, key, len(tokens), work, f"Planning with {run.folder.name}", chunk, workers=1)
@@ -69,18 +75,25 @@ def choose_all(
     return dict(zip(SELECTIONS, chosen.T))
 
 
+def true_outcomes(scenes: Iterable[Scene], candidates: np.ndarray, metric: str) -> np.ndarray:
+    """(scenes, candidates, TRUTH), with log replay."""
+    truth = np.empty((*candidates.shape[:2], len(TRUTH)), np.float32)
+    for row, scene in enumerate(scenes):
+        plans = checked(candidates[row], f"the candidates for scene {scene.token}", warn=False)
+        verdicts = Judge(scene, metric).verdicts(plans)
+        truth[row] = np.column_stack([verdicts[name] for name in TRUTH])
+    return truth
+
+
 def _pool(
     planner: Planner, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], rows: range
 ) -> dict[str, np.ndarray]:
     scenes = [store[tokens[row]] for row in rows]
     pools = planner.propose(map_in_threads(partial(observe_for, planner.settings), scenes))
     arrays = {"candidates": pools.candidates, "logits": pools.logits, "states": pools.states.astype(np.float16)}
+    for scene, logits in zip(scenes, pools.logits):
+        if not np.isfinite(logits).all():
+            raise InputError(f"The network's output is not finite in scene {scene.token}.")
     for metric in metrics:
-        truth = arrays[f"true_{metric}"] = np.empty((*pools.logits.shape[:2], len(TRUTH)), np.float32)
-        for row, scene in enumerate(scenes):
-            if not np.isfinite(pools.logits[row]).all():
-                raise InputError(f"The network's output is not finite in scene {scene.token}.")
-            plans = checked(pools.candidates[row], f"the candidates for scene {scene.token}", warn=False)
-            verdicts = Judge(scene, metric).verdicts(plans)
-            truth[row] = np.column_stack([verdicts[name] for name in TRUTH])
+        arrays[f"true_{metric}"] = true_outcomes(scenes, pools.candidates, metric)
     return arrays

@@ -124,6 +124,11 @@ class World4Scorer(nn.Module):
             self.compile_encoder()
         return self.eval().requires_grad_(False)
 
+    def encode(self, images: Tensor) -> Tensor:
+        """Scene tokens for inference, from uint8 images (batch, camera, height, width, 3)."""
+        with half_precision(str(images.device), self.half_encoder):
+            return self.encoder(normalise(images))
+
     def ego_token(self, status: Tensor) -> Tensor:
         return self.ego_encoder(status / self.status_scale)
 
@@ -154,9 +159,8 @@ class World4Scorer(nn.Module):
         return self.future_readout(self.states(scene.detach(), status, trajectory[:, None])[:, 0]).float()
 
     def forward(self, images: Tensor, status: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Candidates, logits and states, from uint8 images (batch, camera, height, width, 3)."""
-        with half_precision(str(images.device), self.half_encoder):
-            scene = self.encoder(normalise(images))
+        """Candidates, logits and states."""
+        scene = self.encode(images)
         candidates = self.generate(scene, status)
         states = self.states(scene, status, candidates)
         return candidates, self.logits(states, status), states

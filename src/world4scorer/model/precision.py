@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -27,3 +28,14 @@ def half_type(device: str) -> torch.dtype | None:
 def half_precision(device: str, wanted: bool = True) -> AbstractContextManager[Any]:
     dtype = half_type(device) if wanted else None
     return torch.autocast(device.partition(":")[0], dtype) if dtype else nullcontext()
+
+
+@contextmanager
+def torch_threads(count: int | None) -> Iterator[None]:
+    """Use so many threads, if given. A forked worker must use one from the start, or it waits for its parent's."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -9,8 +9,10 @@ import torch
 from PIL import Image
 
 from world4scorer.cameras.resize import resize
+from world4scorer.cameras.views import views
 from world4scorer.model.encoder import make_backbone, normalise
 from world4scorer.model.precision import half_precision
+from world4scorer.scene.scene import Scene
 from world4scorer.settings import Preset
 from world4scorer.workers import map_in_threads
 
@@ -27,9 +29,14 @@ class Teacher:
 
     def __init__(self, preset: Preset, device: str = "cpu") -> None:
         self._side, self._device = preset.teacher_size, device
-        self._backbone = None
+        self._backbone, self._drawn_size = None, preset.image_size
         if preset.teacher == "dinov2":
             self._backbone = make_backbone((self._side, self._side), True).eval().to(device)
+            self._drawn_size = (self._side * 16 // 9, self._side)
+
+    def of(self, scenes: Sequence[Scene], ahead: int) -> np.ndarray:
+        """The targets for the scenes' front views, so many frames on."""
+        return self(map_in_threads(lambda scene: views(scene, self._drawn_size, ahead, slice(1))[0], scenes))
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
         if self._backbone is None:

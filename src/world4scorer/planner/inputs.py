@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from world4scorer.cameras.resize import resize
@@ -16,6 +18,12 @@ from world4scorer.workers import map_in_threads
 def observe_for(settings: Settings, scene: Scene, images: bool = True) -> Observation:
     preset = settings.preset
     return observe(scene, preset.image_size, settings.recipe.route_point_m, images and preset.encoder != "none")
+
+
+def network_inputs(observations: Sequence[Observation], settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """A batch of `input_images`, and one of `Observation.status`."""
+    images = np.stack(map_in_threads(lambda seen: input_images(seen, settings.preset), observations))
+    return images, np.stack([seen.status(settings.recipe.route_point_m > 0) for seen in observations])
 
 
 def input_images(observation: Observation, preset: Preset) -> np.ndarray:

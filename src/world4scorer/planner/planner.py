@@ -11,13 +11,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from world4scorer.errors import InputError
-from world4scorer.planner.inputs import input_images
+from world4scorer.planner.inputs import network_inputs
 from world4scorer.planner.onnx_network import OnnxNetwork
 from world4scorer.planner.run import WEIGHTS, read_run
 from world4scorer.planner.selection import InertialReranker, utility
 from world4scorer.scene.observation import Observation
 from world4scorer.settings import Settings
-from world4scorer.workers import map_in_threads
 
 
 class Network(Protocol):
@@ -77,9 +76,7 @@ class Planner:
         return self.choose(observation, pools.candidates[0], pools.logits[0])
 
     def propose(self, observations: Sequence[Observation]) -> Pools:
-        images = np.stack(map_in_threads(lambda seen: input_images(seen, self.settings.preset), observations))
-        routed = self.settings.recipe.route_point_m > 0
-        return Pools(*self.network.predict(images, np.stack([seen.status(routed) for seen in observations])))
+        return Pools(*self.network.predict(*network_inputs(observations, self.settings)))
 
     def choose(self, observation: Observation, candidates: np.ndarray, logits: np.ndarray) -> Plan:
         """Pick from one frame's pool. Frames must come in order for re-ranking to apply."""

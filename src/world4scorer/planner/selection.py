@@ -24,6 +24,11 @@ def utility(logits: np.ndarray, heads: Sequence[str], weights: Mapping[str, floa
     return total + np.logaddexp.reduce(terms) if terms else total
 
 
+def rerank(utilities: np.ndarray, smooth: np.ndarray, weight: float) -> int:
+    """The best candidate, once those that would fail extended comfort have paid for it."""
+    return int((utilities - weight * ABRUPT_COST * ~smooth).argmax())
+
+
 class InertialReranker:
     """Prefers candidates whose rollout carries on smoothly from the plan chosen one frame earlier.
 
@@ -50,10 +55,9 @@ class InertialReranker:
         paired = previous and previous[0] == observation.drive and follows(gap_us := ego.time_us - previous[1])
         # Mostly the best candidate is smooth. If not, only those within its cost can overtake it.
         if previous and paired and not extended_comfort(previous[2], rollout, gap_us)[0]:
-            cost = self.weight * ABRUPT_COST
-            rivals = np.flatnonzero(utilities >= utilities[choice] - cost)
+            rivals = np.flatnonzero(utilities >= utilities[choice] - self.weight * ABRUPT_COST)
             rollouts = roll_out(rivals)
-            best = (utilities[rivals] - cost * ~extended_comfort(previous[2], rollouts, gap_us)).argmax()
+            best = rerank(utilities[rivals], extended_comfort(previous[2], rollouts, gap_us), self.weight)
             choice, rollout = int(rivals[best]), rollouts[best : best + 1]
         self._previous = observation.drive, ego.time_us, rollout
         return choice

@@ -34,7 +34,9 @@ def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Route
     line, poses = clip.route.line, np.array([frame.pose for frame in clip.frames])
     lanes = _lanes_near(town, poses, clip.heights_m, folder)
     strips = [
-        shapely.buffer(shapely.linestrings(lane["xy"]).simplify(0.02), lane["half_width_m"][0], quad_segs=2, cap_style="square")
+        shapely.buffer(
+            shapely.linestrings(lane["xy"]).simplify(0.02), lane["half_width_m"][0], quad_segs=2, cap_style="square"
+        )
         for lane in lanes
     ]
     crossing = [strip for strip, lane in zip(strips, lanes) if lane["junction"][0]]

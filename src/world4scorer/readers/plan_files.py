@@ -13,6 +13,7 @@ from numpy.lib import format as npy
 
 from world4scorer.errors import InputError
 from world4scorer.files import atomic, read_json
+from world4scorer.readers.pickles import expecting
 from world4scorer.readers.submission import read_submission
 
 MAX_BYTES = 1 << 30  # Unpacked.
@@ -43,22 +44,26 @@ def write_plans(path: Path, plans: Mapping[str, np.ndarray]) -> None:
         np.savez(temporary, tokens=np.array(list(plans)), poses=np.array(list(plans.values())))
 
 
-def _read_arrays(path: Path) -> dict[str, Any]:
-    """One array per token; or `tokens` (n,) beside `poses` or `trajectories` (n, 8, 3)."""
+def read_npz(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GB")
             # Member by member, since NumPy 1.23 takes quadratic time over an archive's keys.
-            arrays = {m.filename.removesuffix(".npy"): npy.read_array(archive.open(m)) for m in archive.infolist()}
-        if "tokens" not in arrays:
-            return arrays
+            return {m.filename.removesuffix(".npy"): npy.read_array(archive.open(m)) for m in archive.infolist()}
+    except (zipfile.BadZipFile, zlib.error, ValueError, TypeError, EOFError, MemoryError) as error:
+        cause = "it holds pickled objects; save plain arrays" if "allow_pickle" in str(error) else error
+        raise InputError(f"Cannot read {path}: {cause}.") from error
+
+
+def _read_arrays(path: Path) -> dict[str, Any]:
+    """One array per token; or `tokens` (n,) beside `poses` or `trajectories` (n, 8, 3)."""
+    if "tokens" not in (arrays := read_npz(path)):
+        return arrays
+    with expecting(path, "a plans file"):
         tokens, poses = arrays["tokens"], arrays["poses" if "poses" in arrays else "trajectories"]
         if tokens.dtype.kind not in "SU" or tokens.ndim != 1 or len(tokens) != len(poses):
             raise ValueError(f"its {tokens.size} tokens must be strings, one for each of its {len(poses)} plans")
-    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, EOFError, MemoryError) as error:
-        cause = "it holds pickled objects; save plain arrays" if "allow_pickle" in str(error) else error
-        raise InputError(f"Cannot read {path}: {cause}.") from error
     return _unique(zip(tokens.astype(str).tolist(), poses), path)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +12,8 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from world4scorer.arrays import open_arrays
+from world4scorer.analysis.folder import ANALYSES, FOLDER, figures, read_finding
+from world4scorer.arrays import key_of, open_arrays
 from world4scorer.bench2drive.records import faults
 from world4scorer.driving.folder import read_drive, read_route
 from world4scorer.errors import InputError
@@ -91,8 +94,22 @@ def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) ->
         "trained": list(curves),
     }
     data = {"scenes": browser, "heads": HEAD_NAMES, "metric": key.upper()}
-    about = {"title": f"{name} on {store.source.get('split') or store.source['kind']}", "name": name, "key": key}
+    about: dict[str, Any] = {
+        "title": f"{name} on {store.source.get('split') or store.source['kind']}",
+        "name": name,
+        "key": key,
+    }
+    about.update(_analyses(evaluation, results))
     return {**about, "results": results, "generated": generated, "charts": charts, "data": data}
+
+
+def _analyses(evaluation: Path, results: dict[str, Any]) -> dict[str, Any]:
+    """Those that were made from the evaluation's present pools."""
+    folder, found = evaluation / FOLDER, []
+    for run, name in itertools.product(list(results["inputs"]["runs"])[:1], ANALYSES):
+        if finding := read_finding(folder, name, key_of(evaluation / run / "pools")):
+            found.append({**finding, "figure": base64.b64encode((folder / f"{name}.png").read_bytes()).decode()})
+    return {"analyses": found, "figures": figures}
 
 
 def _add_pools(

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicSpline
 
 from world4scorer.arrays import fill_arrays, open_arrays
 from world4scorer.bank import make_bank, unsafe
-from world4scorer.cameras.views import image_fault, views
+from world4scorer.cameras.views import has_view
 from world4scorer.errors import InputError
 from world4scorer.model.teacher import TARGET_WIDTH, Teacher
 from world4scorer.planner.inputs import input_images, observe_for
@@ -59,7 +59,7 @@ class Examples:
             raise InputError(f"The bank file has labels for {', '.join(LABELS)} only.")
         ahead, self.has_future = recipe.future_frames, np.zeros(len(tokens), bool)
         if recipe.future_weight:
-            self.has_future[:training] = [_has_view(store[token], ahead) for token in tokens[:training]]
+            self.has_future[:training] = [has_view(store[token], ahead) for token in tokens[:training]]
         self.has_bank = np.array([not bank or (t in bank.rows and bank.valid[bank.rows[t]].any()) for t in tokens])
 
         # Each cache is keyed by what it depends on, so that changing the batch, say, keeps both.
@@ -143,16 +143,8 @@ class Examples:
 
     def _futures(self, rows: Any) -> Arrays:
         """The teacher's view of the future front image wherever that is on disk, and zero elsewhere."""
-        preset, ahead, rows = self.settings.preset, self.settings.recipe.future_frames, np.asarray(rows)
-        size = (preset.teacher_size * 16 // 9, preset.teacher_size) if preset.teacher == "dinov2" else preset.image_size
+        ahead, rows = self.settings.recipe.future_frames, np.asarray(rows)
         targets, present = np.zeros((len(rows), TARGET_WIDTH), np.float16), self.has_future[rows]
         if self._teacher and present.any():
-            seen = map_in_threads(lambda scene: views(scene, size, ahead, slice(1))[0], self.scenes(rows[present]))
-            targets[present] = self._teacher(seen)
+            targets[present] = self._teacher.of(self.scenes(rows[present]), ahead)
         return {"future": targets}
-
-
-def _has_view(scene: Scene, ahead: int) -> bool:
-    if ahead > min(scene.record["human"], scene.record["future"]):
-        return False
-    return scene.image_root is None or image_fault(scene.image_paths(ahead)[0]) is None

@@ -1,0 +1,1 @@
+"""The paper's ten analyses, on any run and any scenes."""

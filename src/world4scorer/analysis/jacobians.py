@@ -1,0 +1,134 @@
+"""Does the future loss pin down a comparison of two candidates that the outcome loss leaves loose?
+
+For a gap with gradient c, the most that it changes to first order over δᵀGδ ≤ ε² is its radius ε·√(cᵀG⁻¹c), where G is
+the Gauss-Newton matrix of the losses.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor
+from torch.func import functional_call, jacfwd
+from torch.nn import functional
+
+from world4scorer.analysis.finding import BLUE, GREY, Claim, Estimator, Finding, Lacking, Row, plot_rows
+from world4scorer.analysis.pool import Pool
+from world4scorer.analysis.probe import Probe, chunks, spread
+from world4scorer.model.network import World4Scorer
+from world4scorer.planner.selection import utility
+from world4scorer.settings import MULTIPLIERS, Recipe
+
+SCENES = 128
+DAMPING = 1e-3  # Of the outcome matrix's mean eigenvalue.
+EPSILON = 0.01
+_STEP = 1e-4  # The length of the finite difference's step.
+
+
+class Outputs:
+    """One scene's logits and unit readout as a function of the chosen parameters, in float64."""
+
+    def __init__(self, network: World4Scorer, tokens: Tensor, status: Tensor, plans: Tensor, logged: Tensor) -> None:
+        self._network, self._tokens, self._ego = network, tokens, network.ego_token(status)
+        self._queries = [network.pose_code.encode(poses, status) for poses in (plans, logged)]
+        last = len(network.predictor.blocks) - 1
+        self._names = ["norm.weight", "norm.bias", *[f"blocks.{last}.fc2.bias"] * (last >= 0)]
+        self.start = torch.stack([network.predictor.get_parameter(name) for name in self._names]).flatten()
+
+    def __call__(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        network, changed = self._network, dict(zip(self._names, theta.chunk(len(self._names))))
+        context = (self._tokens, self._ego if network.preset.ego_in_queries else None, None)
+        states, logged = (functional_call(network.predictor, changed, (one, *context))[0] for one in self._queries)
+        logits = torch.cat([head(states + self._ego) for head in network.score_heads.values()], dim=-1)
+        return logits, functional.normalize(network.future_readout(logged[0]), dim=0)
+
+
+class Linearised(NamedTuple):
+    outputs: Outputs
+    utilities: np.ndarray  # (n,)
+    gradients: np.ndarray  # (n, parameters), of the utilities
+    outcome: np.ndarray  # (parameters, parameters): this scene's part in the two Gauss-Newton matrices.
+    future: np.ndarray
+
+
+def radii(gradients: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """For gradients (..., parameters)."""
+    return EPSILON * np.sqrt(((gradients @ np.linalg.inv(matrix)) * gradients).sum(axis=-1))
+
+
+def linearise(outputs: Outputs, recipe: Recipe) -> Linearised:
+    logits = outputs(outputs.start)[0].numpy()
+    of_logits, of_readout = (jacobian.numpy() for jacobian in jacfwd(outputs)(outputs.start))
+    p, weights = expit(logits), np.array([recipe.v1_weights.get(head, 0.0) for head in recipe.heads])
+    multiplies = np.isin(recipe.heads, MULTIPLIERS)
+    summed = np.maximum((weights * p * ~multiplies).sum(axis=1, keepdims=True), 1e-300)
+    slopes = weights * (1 - p) * np.where(multiplies, 1.0, p / summed)
+    scaled = (of_logits * np.sqrt(p * (1 - p) / len(p))[..., None]).reshape(p.size, -1)
+    utilities, gradients = utility(logits, recipe.heads, recipe.v1_weights), np.einsum("nh,nhp->np", slopes, of_logits)
+    return Linearised(outputs, utilities, gradients, scaled.T @ scaled, of_readout.T @ of_readout)
+
+
+def jacobians(pool: Pool) -> Finding:
+    run, settings = pool.model()
+    recipe, probe = settings.recipe, Probe(run)
+    if not (scenes := spread([pool.store[token] for token in pool.tokens if pool.store[token].has_human], SCENES)):
+        raise Lacking("no scene has a logged trajectory to query the readout with. Evaluate on recorded scenes.")
+    if not recipe.future_weight:
+        raise Lacking("the run was trained without the future loss. Train one with it.")
+    seen = [probe.see(part) for part in chunks(scenes, "Encoding")]
+    tokens, status = (torch.cat(parts) for parts in zip(*seen))
+    logged = torch.from_numpy(np.array([scene.human_future()[None, :8] for scene in scenes]))
+    inputs = [x.cpu().double() for x in (tokens, status, probe.network.generate(tokens, status), logged)]
+    network, found, sums = probe.network.cpu().double(), list[Linearised](), 0.0
+    for part in chunks(range(len(scenes)), "Jacobians"):
+        for row in part:
+            one = linearise(Outputs(network, *(x[row : row + 1] for x in inputs)), recipe)
+            sums = sums + np.array([one.outcome, recipe.future_weight * one.future]) / len(scenes)
+            found.append(one._replace(outcome=np.empty(0), future=np.empty(0)))
+    outcome, future = np.asarray(sums)
+    alone = outcome + DAMPING * np.trace(outcome) / len(outcome) * np.eye(len(outcome))
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=future.shape))[0]
+
+    orders = [np.argsort(-one.utilities, kind="stable") for one in found]
+    margins = np.array([one.utilities[order[0]] - one.utilities[order[1:]] for one, order in zip(found, orders)])
+    gaps = np.array([one.gradients[order[0]] - one.gradients[order[1:]] for one, order in zip(found, orders)])
+    loose, tight, control = (radii(gaps, alone + added) for added in (0.0, future, turn @ future @ turn.T))
+    errors = [_error(one, order, gap[0], alone + future, recipe) for one, order, gap in zip(found, orders, gaps)]
+    mean, shrinks = Estimator(np.array([scene.log_name for scene in scenes])), Claim("The future loss tightens them", 0)
+    ratios = [np.divide(radius, loose, np.ones_like(loose), where=loose > 0) for radius in (tight, control)]
+    rows = [
+        mean("Radius removed by the future loss, %", 100 * (1 - ratios[0].mean(axis=1)), "above 0", shrinks),
+        mean("By a random loss of the same spectrum, %", 100 * (1 - ratios[1].mean(axis=1))),
+        mean("Comparisons that it tightens, %", 100 * (tight < loose).mean(axis=1), "all, in general"),
+        mean("Stable winners, outcome loss alone, %", 100 * (margins > loose).all(axis=1)),
+        mean("Stable winners with the future loss, %", 100 * (margins > tight).all(axis=1)),
+        Row("Finite differences' largest relative error", max(errors)),
+    ]
+
+    def draw(figure: Any) -> None:
+        left, right = figure.subplots(1, 2)
+        left.hist([ratio.ravel() for ratio in ratios], 30, color=[BLUE, GREY], label=["future loss", "random loss"])
+        left.set(xlabel="radius with the loss / without", ylabel="comparisons")
+        left.legend()
+        plot_rows(right, rows[3:5], f"Every margin exceeds its radius at ε = {EPSILON}")
+
+    method = (
+        f"The winner against each rival in {len(scenes)} scenes, with the v1 weights. The parameters are the "
+        f"{len(outcome)} of the predictor's final norm and last feed-forward bias, which both losses share. Any added "
+        "loss shrinks a radius, so a randomly rotated copy of the future loss's matrix stands beside it."
+    )
+    return Finding(method, rows, draw)
+
+
+def _error(one: Linearised, order: np.ndarray, gradient: np.ndarray, matrix: np.ndarray, recipe: Recipe) -> float:
+    """Move the parameters the way that changes the top two's gap most, and compare its change with the radius."""
+    if not (radius := radii(gradient, matrix)):
+        return 0.0
+    direction = np.linalg.solve(matrix, gradient)
+    step = _STEP * direction / np.linalg.norm(direction)
+    moved = (one.outputs(one.outputs.start + sign * torch.from_numpy(step))[0].numpy() for sign in (1, -1))
+    up, down = (utility(logits[order[:2]], recipe.heads, recipe.v1_weights) @ (1, -1) for logits in moved)
+    return float(abs((up - down) / 2 * EPSILON / np.sqrt(step @ matrix @ step) / radius - 1))

@@ -1,0 +1,102 @@
+"""The candidate pools under analysis, from an evaluation or from another planner's file."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from world4scorer.analysis.finding import Estimator, Lacking
+from world4scorer.arrays import fill_arrays, key_of, open_arrays
+from world4scorer.errors import InputError
+from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION, common_metrics
+from world4scorer.evaluation.pools import TRUTH, pools_key, true_outcomes
+from world4scorer.files import read_document
+from world4scorer.planner.run import WEIGHTS, weights_digest
+from world4scorer.planner.selection import utility
+from world4scorer.readers.pool_files import read_pool
+from world4scorer.scene.store import SceneStore
+from world4scorer.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Arrays (scenes, candidates, ...), with the scenes in log and time order."""
+
+    store: SceneStore
+    tokens: list[str]
+    key: str  # Changes whenever the arrays do.
+    candidates: np.ndarray
+    utility: dict[str, np.ndarray]  # With each metric's weights.
+    truth: dict[str, np.ndarray]  # (..., TRUTH) for each metric that the scenes support.
+    states: np.ndarray | None = None
+    settings: Settings | None = None
+    run: Path | None = None  # Only while it still has the weights that made these pools.
+
+    @cached_property
+    def mean(self) -> Estimator:
+        return Estimator(np.array([self.store.entry(token).name for token in self.tokens]))
+
+    def true(self, metric: str, name: str = "score") -> np.ndarray:
+        if metric not in self.truth:
+            raise Lacking(f"the scenes of {self.store.path} cannot be scored in {metric}. Prepare them from logs.")
+        return self.truth[metric][..., TRUTH.index(name)]
+
+    def model(self) -> tuple[Path, Settings]:
+        if not self.settings:
+            raise Lacking("a pool file has no model. Analyze a folder from `w4s evaluate RUN SCENES`.")
+        if not self.run:
+            raise Lacking("the run has moved or changed since it was evaluated. Run `w4s evaluate` again.")
+        return self.run, self.settings
+
+
+def pick(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    """Each scene's value for its chosen candidate."""
+    return values[np.arange(len(choices)), choices]
+
+
+def from_evaluation(folder: Path, scenes: Path | None = None) -> Pool:
+    """The pools of its first run."""
+    results = read_document(folder / INDEX, FORMAT, VERSION)
+    if not (runs := results["inputs"]["runs"]):
+        raise InputError(f"{folder} has only baselines, which have no pools. Run `w4s evaluate` with a trained run.")
+    (name, path), store = next(iter(runs.items())), SceneStore(scenes or results["inputs"]["scenes"])
+    arrays, key = open_arrays(folder / name / "pools"), key_of(folder / name / "pools")
+    settings, run = Settings.from_json(results["planners"][name]["settings"]), Path(path)
+    with np.load(folder / name / CHOICES) as choices:
+        tokens = choices["tokens"].tolist()
+    _in_store(tokens, store, folder)
+    recipe = settings.recipe
+    weights = {"v1": recipe.v1_weights, "v2": recipe.v2_weights}
+    utilities = {metric: utility(arrays["logits"], recipe.heads, weights[metric]) for metric in weights}
+    truth = {metric: arrays[f"true_{metric}"] for metric in weights if f"true_{metric}" in arrays}
+    same = (run / WEIGHTS).is_file() and pools_key(weights_digest(run), settings, store, tokens) == key
+    states = arrays.get("states")
+    return Pool(store, tokens, key, arrays["candidates"], utilities, truth, states, settings, run if same else None)
+
+
+def from_file(path: Path, store: SceneStore, cache: Path) -> Pool:
+    """Its candidates are scored once, into `cache`."""
+    file = read_pool(path)
+    _in_store(file.tokens, store, path)
+    rows = {token: row for row, token in enumerate(file.tokens)}
+    if missing := [token for token in store if token not in rows]:
+        raise InputError(f"{path} has no pool for {len(missing)} scenes of {store.path}, such as {missing[0]}.")
+    tokens, order = list(store), [rows[token] for token in store]
+    candidates, scores, metrics = file.candidates[order], file.utility[order], common_metrics(store, list(store))
+    key = hashlib.sha256(path.read_bytes() + store.digest.encode()).hexdigest()
+
+    def score(part: range) -> dict[str, np.ndarray]:
+        return {m: true_outcomes((store[tokens[row]] for row in part), candidates[part], m) for m in metrics}
+
+    truth = fill_arrays(cache, key, len(tokens), score, "Scoring the candidates", workers=1)
+    states = None if file.states is None else file.states[order]
+    return Pool(store, tokens, key, candidates, {"v1": scores, "v2": scores}, truth, states)
+
+
+def _in_store(tokens: list[str], store: SceneStore, source: Path) -> None:
+    if unknown := [token for token in tokens if token not in store]:
+        raise InputError(f"{len(unknown)} scenes of {source}, such as {unknown[0]}, are not in {store.path}.")

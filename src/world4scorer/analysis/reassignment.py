@@ -1,0 +1,69 @@
+"""Does a candidate's own state carry its outcome? Give each the state of another, and choose again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from world4scorer.analysis.finding import BLUE, GREY, ORANGE, Claim, Finding, Row, plot_rows
+from world4scorer.analysis.ordering import ordered_pairs
+from world4scorer.analysis.pool import Pool, pick
+from world4scorer.workers import map_in_threads
+
+PERMUTATIONS = 100
+
+
+def derangements(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+    """Uniform permutations (count, size) without fixed points."""
+    order = np.tile(np.arange(size), (count, 1))
+    while len(again := np.flatnonzero((order == np.arange(size)).any(axis=1))):
+        order[again] = rng.permuted(order[again], axis=1)
+    return order
+
+
+def reassignment(pool: Pool) -> Finding:
+    """The heads read each state on its own, so moving the states is the same as moving the utilities."""
+    truth, utility, mean = 100 * pool.true("v1").astype(np.float64), pool.utility["v1"], pool.mean
+    choice, (right, pairs) = utility.argmax(axis=1), ordered_pairs(utility, truth)
+
+    def permute(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        moved = np.take_along_axis(utility, derangements(np.random.default_rng(seed), *utility.shape), axis=1)
+        return pick(truth, moved.argmax(axis=1)), ordered_pairs(moved, truth)[0], moved.argmax(axis=1) != choice
+
+    scores, rights, changed = map(np.array, zip(*map_in_threads(permute, range(PERMUTATIONS))))
+    own, permuted, each = pick(truth, choice), scores.mean(axis=0), scores.mean(axis=1)
+    rows = [
+        mean("PDMS, own states", own, "94.19"),
+        mean("PDMS, permuted states", permuted, "79.73"),
+        mean("PDMS, the mean state", truth[:, 0], "71.10"),
+        Row("Lowest of the permutations", each.min(), paper="77.44"),
+        Row("Highest of the permutations", each.max(), paper="81.99"),
+        mean("Loss from permuting", own - permuted, "14.47", Claim("A state is specific to its candidate", 0)),
+        mean("Loss from the mean state", own - truth[:, 0], "23.09", Claim("The scene's mean state is not enough", 0)),
+        mean("Regret, own states", truth.max(axis=1) - own, "5.64 (DrivoR)"),
+        mean("Choices that change, %", 100 * changed.mean(axis=0), "100"),
+        mean("Ordering accuracy, own, %", 100 * right, "72.5 (DrivoR)", per=pairs),
+        mean(
+            "Ordering accuracy, permuted, %",
+            100 * rights.mean(axis=0),
+            "49.9",
+            Claim("It falls to chance", 48, 52),
+            per=pairs,
+        ),
+    ]
+
+    def draw(figure: Any) -> None:
+        left, right = figure.subplots(1, 2)
+        plot_rows(left, rows[:3], "The chosen plan's true score")
+        right.hist(each, 20, color=GREY, label=f"{PERMUTATIONS} permutations")
+        for row, colour, label in ((rows[0], BLUE, "own states"), (rows[2], ORANGE, "the mean state")):
+            right.axvline(row.value, color=colour, label=label)
+        right.set(xlabel="PDMS")
+        right.legend()
+
+    method = (
+        f"Each scene's states are permuted without a fixed point, {PERMUTATIONS} times, and the plan is chosen again "
+        "with the v1 weights. With the scene's mean state all candidates tie, and the first is chosen."
+    )
+    return Finding(method, rows, draw)

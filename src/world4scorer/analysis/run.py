@@ -1,0 +1,111 @@
+"""`w4s analyze`: run the analyses that have their input, and save each as a table and a figure."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from world4scorer.analysis.finding import Finding, Lacking
+from world4scorer.analysis.folder import ANALYSES, FOLDER, FORMAT, VERSION, read_finding
+from world4scorer.analysis.history import reranked_plans
+from world4scorer.analysis.pool import Pool, from_evaluation, from_file
+from world4scorer.errors import InputError
+from world4scorer.files import atomic, claim, exclusive, write_document
+from world4scorer.progress import note
+from world4scorer.readers.plan_files import write_plans
+from world4scorer.scene.store import SceneStore
+
+RERANKED = "reranked.npz"
+_STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def analyze(
+    source: Path,
+    only: Sequence[str] = (),
+    scenes: Path | None = None,
+    out: Path | None = None,
+    training: SceneStore | None = None,
+    retrain: bool = False,
+    seeds: int = 3,
+    steps: int | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Analyze an evaluation, or a pool file of `scenes`. Finished analyses are kept.
+
+    Returns each one's saved content, or {"lacking": what and how to get it}. One that is named in `only` must run.
+    """
+    names = _chosen(only)
+    if retrain and not training:
+        raise InputError("--retrain needs the scenes to train on. Name them with --training.")
+    if source.is_file() and not (scenes and out):
+        raise InputError(f"{source} is a pool file, so name its scene store with --scenes and a folder with --out.")
+    pool = None if source.is_file() else from_evaluation(source, scenes)
+    out, found = out or source / FOLDER, {}
+    with exclusive(out):
+        claim(out, "analysis", {})
+        pool = pool or from_file(source, SceneStore(scenes or ""), out / "true-scores")
+        extras = {"visualiser": (training, seeds)}
+        for name in names:
+            group, job = ANALYSES[name].group, {"pools": pool.key}
+            if name == "visualiser" or group == "retraining":
+                job.update(training=training and training.digest, seeds=seeds)  # type: ignore[call-overload]
+            if group == "retraining":
+                job["steps"] = steps  # type: ignore[assignment]
+            saved = read_finding(out, name, pool.key)
+            if not saved or (saved["job"] != job and (retrain or group != "retraining")):
+                try:
+                    arguments = (
+                        _retraining(training if retrain else None, out, seeds, steps)
+                        if group == "retraining"
+                        else extras.get(name, ())
+                    )
+                    _save(out, name, job, _function(name)(pool, *arguments), pool)
+                except Lacking as lack:
+                    if name in only:
+                        raise InputError(f"The analysis {name} cannot run: {lack}") from None
+                    found[name] = {"lacking": str(lack)}
+                    continue
+            found[name] = read_finding(out, name, pool.key) or {}
+    return found
+
+
+def _chosen(only: Sequence[str]) -> list[str]:
+    groups = dict.fromkeys(about.group for about in ANALYSES.values())
+    if unknown := [name for name in only if name not in ANALYSES and name not in groups]:
+        raise InputError(f"There is no analysis {unknown[0]!r}. Choose from {', '.join([*ANALYSES, *groups])}.")
+    return [name for name, about in ANALYSES.items() if not only or name in only or about.group in only]
+
+
+def _function(name: str) -> Callable[..., Finding]:
+    """Imported when needed, so that the analyses of pools do not wait for torch."""
+    note(f"{ANALYSES[name].title} ...")
+    return getattr(import_module(f"world4scorer.analysis.{ANALYSES[name].module or name}"), name)
+
+
+def _retraining(training: SceneStore | None, out: Path, seeds: int, steps: int | None) -> tuple[Any, ...]:
+    from world4scorer.analysis.retraining import Retraining
+
+    return (Retraining(training, out / "runs", seeds, steps),)
+
+
+def _save(out: Path, name: str, job: dict[str, Any], finding: Finding, pool: Pool) -> None:
+    """The JSON file comes last, so it vouches for the others."""
+    (out / f"{name}.json").unlink(missing_ok=True)
+    rows = [row.to_json() for row in finding.rows]
+    with rc_context(_STYLE), atomic(out / f"{name}.png") as temporary:
+        finding.draw(figure := Figure((10, 2.8), 130, layout="constrained"))
+        figure.savefig(temporary)
+    with atomic(out / f"{name}.csv") as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        table = [
+            [r["label"], r["value"], *(r["interval"] or ("", "")), r["paper"], r["claim"], r["verdict"]] for r in rows
+        ]
+        csv.writer(file).writerows([["measure", "value", "low", "high", "paper", "claim", "verdict"], *table])
+    if name == "history":
+        write_plans(out / RERANKED, reranked_plans(pool))
+    content = {"title": ANALYSES[name].title, "source": pool.store.source, "job": job, "method": finding.method}
+    write_document(out / f"{name}.json", FORMAT, VERSION, {**content, "rows": rows})

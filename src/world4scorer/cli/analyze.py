@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated, Optional
+
+from typer import Argument, Option
+
+from world4scorer.analysis.folder import ANALYSES, FOLDER, figures
+from world4scorer.cli.options import Steps
+from world4scorer.cli.text import table
+
+
+def analyze(
+    evaluation: Annotated[Path, Argument(help="A folder written by `w4s evaluate`, or another planner's pool file.")],
+    only: Annotated[
+        Optional[list[str]], Option(help=f"Repeatable: {', '.join(ANALYSES)}; or pools, model or retraining.")
+    ] = None,
+    training: Annotated[Optional[Path], Option(help="Scenes to train the visualiser and any new runs on.")] = None,
+    retrain: Annotated[bool, Option("--retrain", help="Also train the runs of the two ablations: six a seed.")] = False,
+    seeds: Annotated[int, Option(min=1, help="Of all that is trained.")] = 3,
+    steps: Steps = None,
+    scenes: Annotated[Optional[Path], Option(help="The scene store: for a pool file, or if it has moved.")] = None,
+    out: Annotated[Optional[Path], Option(help="For a pool file. Default: EVALUATION/analysis.")] = None,
+) -> None:
+    """Run the paper's analyses, and say of each of its claims whether it held. `w4s report` then shows them.
+
+    Example: w4s analyze out/demo/evaluation --only pools
+    """
+    from world4scorer.analysis import run
+    from world4scorer.scene.store import open_scenes
+
+    store = open_scenes(training) if training else None
+    for name, found in run.analyze(evaluation, only or (), scenes, out, store, retrain, seeds, steps).items():
+        if "lacking" in found:
+            print(f"{ANALYSES[name].title} was not run: {found['lacking']}\n")
+            continue
+        rows = [
+            [
+                r["label"],
+                *figures(r["value"], r["interval"]),
+                r["paper"],
+                r["claim"] and f"{r['claim']}: {r['verdict']}",
+            ]
+            for r in found["rows"]
+        ]
+        print(table([[found["title"], "ours", "95%", "the paper", ""], *rows]) + "\n")
+    print(f"Tables and figures are in {out or evaluation / FOLDER}")
