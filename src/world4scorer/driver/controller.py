@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from world4scorer.scene.frames import ego_from_world, world_from_ego
+from world4scorer.scene.frames import ego_from_world, world_from_ego, wrap
 from world4scorer.scene.log import FRAME_S
 from world4scorer.scene.observation import EgoState, Vehicle
 
@@ -62,11 +62,13 @@ class Controller:
         return Control(steer, min(max(throttle, 0.0), _MOST_THROTTLE), min(max(brake, 0.0), 1.0))
 
     def _steer(self, path: np.ndarray, speed_mps: float) -> float:
-        # A short plan runs on along its last heading, so that there is always a point to aim at.
-        x, y, heading = path[-1]
-        arcs_m = np.append(self._arcs_m, self._arcs_m[-1] + 100)
-        aim_m = math.hypot(*path[0, :2]) + 3.0 + 0.45 * speed_mps
-        x = np.interp(aim_m, arcs_m, np.append(path[:, 0], x + 100 * math.cos(heading)))
-        y = np.interp(aim_m, arcs_m, np.append(path[:, 1], y + 100 * math.sin(heading)))
+        # A short plan runs on along its mean curve, so that there is always a point to aim at.
+        length_m, aim_m = self._arcs_m[-1], math.hypot(*path[0, :2]) + 3.0 + 0.45 * speed_mps
+        if (more_m := aim_m - length_m) > 0:
+            curvature = wrap(path[-1, 2] - path[0, 2]) * length_m / (length_m**2 + 0.5)
+            chord_rad = path[-1, 2] + curvature * more_m / 2
+            x, y = path[-1, 0] + more_m * math.cos(chord_rad), path[-1, 1] + more_m * math.sin(chord_rad)
+        else:
+            x, y = (np.interp(aim_m, self._arcs_m, path[:, axis]) for axis in range(2))
         angle_rad = math.atan(2 * y / max(x * x + y * y, 1.0) * self._wheelbase_m)
         return min(max(angle_rad / FULL_STEER_RAD, -1.0), 1.0)

@@ -40,7 +40,7 @@ class Referee:
         self._outside_m = self._far_m = self._checked_m = 0.0
         self._speeds: list[tuple[float, float]] = []  # The ego's and the traffic's, since the last checkpoint.
         self._crash_at: tuple[float, float] | None = None
-        self._crash_with, self._crash_tick = -1, 0
+        self._crash_with, self._crash_tick, self._hit_by = -1, 0, -1
 
     def watch(self) -> None:
         car = self._world.car
@@ -79,9 +79,14 @@ class Referee:
         world, car = self._world, self._world.car
         if self._crash_at and math.dist(place, self._crash_at) > SAME_CRASH_M:
             self._crash_at = None
-        if world.touched is None or self._crash_at or car.speed_mps < MOVING_MPS:
+        if world.touched is None:
+            self._hit_by = -1
             return
         other, kind = world.owner(world.touched), int(world.touched["kind"])
+        # SUMO's vehicles are not solid, so one that ran into the standing ego is still inside it when it sets off.
+        self._hit_by = other if car.speed_mps < MOVING_MPS and kind == VEHICLE else self._hit_by
+        if self._crash_at or car.speed_mps < MOVING_MPS or other == self._hit_by:
+            return
         if other != self._crash_with or (car.ticks - self._crash_tick) * TICK_S > SAME_CRASH_S:
             self._crash_at, self._crash_with, self._crash_tick = place, other, car.ticks
             what = f"Agent collided against object with type={KINDS[kind]} and id={other}"

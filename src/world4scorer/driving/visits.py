@@ -40,7 +40,7 @@ class _Visit(NamedTuple):
 
 
 def visit(episode: Episode, world: World, pilot: Pilot | None) -> list[Scene]:
-    """Drive one route, to its finish or its first collision. Scenes whose target is itself unsafe are dropped."""
+    """Drive one route, to its finish or its first collision. Scenes whose target collides are dropped."""
     visits = _drive(world, pilot, episode.generator(1))
     frames, moments = list[Frame](), list[Moment]()
     for k, (now, target, layout) in enumerate(visits[:-_FUTURE]):
@@ -56,7 +56,7 @@ def visit(episode: Episode, world: World, pilot: Pilot | None) -> list[Scene]:
     log = assemble(Drive(episode.town, "", frames, moments, standard_rig(), world.car.vehicle), router)
     scenes = [Scene(moment.token, episode.town, router.map, log, row) for row, moment in enumerate(moments)]
     verdicts = [Judge(scene, "v1").verdicts(human(scene, "v1")[None])[0] for scene in scenes]
-    return [scene for scene, verdict in zip(scenes, verdicts) if verdict["nc"] * verdict["dac"] == 1]
+    return [scene for scene, verdict in zip(scenes, verdicts) if verdict["nc"] == 1]
 
 
 def _drive(world: World, pilot: Pilot | None, rng: np.random.Generator) -> list[_Visit]:
