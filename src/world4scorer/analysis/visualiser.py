@@ -84,7 +84,7 @@ def visualiser(pool: Pool, training: SceneStore | None, seeds: int) -> Finding:
         ):
             panels[0].set_title(title)
             for panel, picture in zip(panels, pictures):
-                panel.imshow(picture.permute(1, 2, 0).cpu(), interpolation="bicubic")
+                panel.imshow(picture.permute(1, 2, 0).cpu().numpy(), interpolation="bicubic")
                 panel.axis("off")
 
     method = (
