@@ -191,6 +191,11 @@ class Settings:
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
 
+    def changes(self) -> dict[str, Any]:
+        """What differs from the paper's settings. Unlike `to_json`, it stays the same when a setting is added."""
+        values, defaults = {**asdict(self.recipe), **asdict(self.preset)}, {**asdict(Recipe()), **asdict(Preset())}
+        return {name: value for name, value in values.items() if value != defaults[name]}
+
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Settings:
         return cls(_changed(Preset(), content["preset"]), _changed(Recipe(), content["recipe"]))

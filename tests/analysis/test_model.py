@@ -101,7 +101,7 @@ def test_missing_future_images_and_changed_weights_are_named(run, tmp_path, w4s_
     assert "--draw-cameras" in w4s_command("analyze", tmp_path / "out", "--only", "geometry")[0]
     assert "Pass --retrain" in w4s_command("analyze", tmp_path / "out", "--only", "anchors")[0]
     (tmp_path / "run/planner.safetensors").write_bytes(b"retrained")
-    assert "changed since" in w4s_command("analyze", tmp_path / "out", "--only", "jacobians")[0]
+    assert "has changed since" in w4s_command("analyze", tmp_path / "out", "--only", "jacobians")[0]
 
 
 def test_shuffled_labels_keep_their_rows_and_lose_their_order():
@@ -134,7 +134,7 @@ def test_ablations_tabulate_known_scores(evaluation):
 def test_retraining_trains_each_setting_once_and_resumes(evaluation, town_scenes, w4s_command):
     command = ("analyze", evaluation, "--only", "retraining", "--retrain", "--training", town_scenes.path, "--steps", 2)
     assert w4s_command(*command, "--seeds", 1)[0] == 0
-    runs = {path.name: path for path in (evaluation / "analysis/runs").iterdir()}
+    runs = {path.name: path for path in (evaluation / "analysis/runs").glob("*/*")}
     recipes = {name: read_run(path)[0].recipe for name, path in runs.items()}
     assert (len(runs), recipes["present_anchor-0"].future_frames, recipes["shuffled_all-0"].shuffle) == (6, 0, "all")
     weights = {(path / "planner.safetensors").read_bytes() for path in runs.values()}

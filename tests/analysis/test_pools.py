@@ -71,7 +71,8 @@ def test_verdicts_and_intervals():
     assert verdicts == ["held", "did not hold", *["could not be told apart"] * 3]
     mean, alike = Estimator(np.repeat(np.arange(100), 9)), np.repeat(np.tile([1.0, -1.0], 50), 9)
     assert mean("", alike).interval == pytest.approx([-0.196, 0.196], abs=0.03)  # 100 logs, not 900 scenes.
-    assert mean("", np.outer([0, 3, 6], np.ones(900))).interval == pytest.approx([0, 6], abs=1)  # Seeds count too.
+    assert mean("", np.outer([0, 3, 6], np.ones(900))).interval == pytest.approx([-4.452, 10.452], abs=1e-3)
+    assert mean("", alike[None]).interval is None  # One seed.
     assert mean("", 3 * (alike + 2), per=alike + 2)[1:3] == (3, [3, 3])
     assert mean("", alike, where=alike > 5).value is None
 
@@ -96,7 +97,7 @@ def test_extended_comfort_alone_parts_the_objectives(tmp_path):
     """After a slight braking, cruising on is best for v1, but for v2 it is abrupt."""
     slowing = straight(10, -1.0)
     found = values(objectives(pool_of(drives(tmp_path, 2, acceleration_mps2=(-1, 0)), [CRUISE, slowing], [0, 1])))
-    assert (found["Optima differ, %"], found["Without extended comfort, %"]) == (100, 0)
+    assert (found["No candidate is best for both, %"], found["Without extended comfort, %"]) == (100, 0)
     assert (found["Rank correlation"], found["Rank correlation without it"]) == pytest.approx((-1, 1))
     assert found["The v2 optimum's gain in extended comfort"] == 100
     assert found["The gap, in EPDMS"] == pytest.approx((200 + 5 * found["Its gain in progress"]) / 16, abs=1e-4)

@@ -140,8 +140,11 @@ def test_the_ego_box_is_where_the_car_is(scenes):
 def test_the_preset_trains_in_two_stages(scenes, tmp_path, w4s_command):
     small = ("encoder=conv", "teacher=thumbnail", "image_size=[48,32]", "width=16", "hidden=16", "batch=4", "checks=1")
     changes = [word for change in small for word in ("--set", change)]
-    for _ in range(2):
-        assert w4s_command("train", scenes.path, tmp_path, "--preset", "bench2drive", "--steps", 2, *changes)[0] == 0
+    command, stamps = ("train", scenes.path, tmp_path, "--preset", "bench2drive", "--steps", 2, *changes), set()
+    for _ in range(2):  # A requeued job repeats its command, and must not lose the first stage.
+        assert w4s_command(*command, "--overwrite")[0] == 0
+        stamps.add((tmp_path / "route-blind/planner.safetensors").stat().st_mtime_ns)
+    assert len(stamps) == 1
     (first, _), (second, record) = read_run(tmp_path / "route-blind"), read_run(tmp_path)
     assert (first.recipe.route_point_m, second.recipe.route_point_m, record["finished"]) == (0, 20, True)
     assert "start" in record["data"]
@@ -167,3 +170,7 @@ def test_faulty_downloads_are_named(clips, tmp_path, w4s_command):
     assert "00015.json.gz is not a Bench2Drive annotation" in message("--maps", clips / "maps")
     path.unlink()
     assert "00015.json.gz" in message("--maps", clips / "maps")
+    shutil.copytree(clips / "v1" / NAME, tmp_path / "data/Accident_Town12_Route1_Weather0")
+    printed = w4s_command("prepare", tmp_path / "data", tmp_path / "out", "--maps", clips / "maps", "--partial")[1]
+    assert "30 scenes" in printed
+    assert "1 logs are missing" in printed

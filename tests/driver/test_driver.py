@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted import SETTINGS, arc, follower, travel
+from scripted import SETTINGS, TIMES_S, arc, follower, travel
 
 from world4scorer import EgoState, InputError, Vehicle
 from world4scorer.driver.controller import STOP, Controller
@@ -137,3 +137,18 @@ def test_the_controller_stops_where_the_plan_does():
         car.tick(controller.control(car.pose, car.ego))
     assert car.speed_mps == 0
     assert car.pose[0] == pytest.approx(8, abs=1.2)
+
+
+@pytest.mark.parametrize("grade", [0.1, -0.1])
+def test_the_controller_holds_its_speed_on_a_slope_where_the_imu_reads_gravity(grade):
+    car, controller = Car(np.zeros(3), Vehicle()), Controller(Vehicle())
+    for tick in range(800):
+        if tick % 10 == 0:
+            controller.follow(
+                arc(0, 8 * TIMES_S + (car.speed_mps - 8) * 3 * (1 - np.exp(-TIMES_S / 3))), car.pose, tick * 50_000
+            )
+        car.tick(
+            controller.control(car.pose, car.ego)
+        )  # The car's acceleration leaves out the slope, as an IMU's does.
+        car.speed_mps -= 9.81 * grade / 20
+    assert car.speed_mps == pytest.approx(8, abs=0.2)

@@ -121,7 +121,7 @@ def test_a_drive_repeats_resumes_and_reports(run, tmp_path, w4s_command):
     assert (
         w4s_command("drive", "expert", "--out", tmp_path / "whole", "--routes", 1, "--overwrite", "--seed", 1)[0] == 0
     )
-    assert not (tmp_path / "whole/RouteScenario_2_rep0").exists()
+    assert not (tmp_path / "whole/RouteScenario_2_rep0/route.json").exists()
     assert (
         "not of the same routes" in w4s_command("summarise", tmp_path / "resumed", "--against", tmp_path / "whole")[0]
     )
@@ -156,6 +156,13 @@ def test_a_visited_scene_gives_training_what_the_driver_saw():
     for scene in shared:
         observation = w4s.observe(scene, route_point_m=7.0, images=False)
         np.testing.assert_allclose(observation.status(True), seen[scene.ego.time_us], atol=1e-4)
+
+
+def test_waiting_behind_a_closed_lane_is_not_full_progress():
+    with (episode := Episode("train", 0, 3)).world() as world:
+        scenes = visit(episode, world, None)
+    shortfalls = [1 - w4s.score(scene, scene.reference_plan("v2")).ep.item() for scene in scenes]
+    assert max(shortfalls) > 0.3
 
 
 def test_visited_states_train_a_routed_planner_from_a_route_blind_one(run, tmp_path):

@@ -62,7 +62,7 @@ def _method(retraining: Retraining) -> str:
     steps = f" for {retraining.steps:,} steps" if retraining.steps else ""
     return (
         f"Each setting is trained{steps} with {retraining.seeds} seeds, and chooses with the v1 weights. Differences "
-        "are paired by scene and seed, and the intervals resample both logs and seeds."
+        "are paired by scene and seed, and the intervals combine the logs' resampling with the spread of the seeds."
     )
 
 

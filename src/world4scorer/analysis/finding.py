@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from world4scorer.errors import InputError
 from world4scorer.evaluation.intervals import interval
@@ -53,9 +54,6 @@ class Finding(NamedTuple):
     rows: list[Row]
     draw: Callable[[Any], None]  # Fills a Matplotlib figure.
 
-    def __call__(self, label: str) -> Row:
-        return next(row for row in self.rows if row.label == label)
-
 
 class Estimator(NamedTuple):
     """Makes rows from one value per scene, or (seeds, scenes), with intervals resampled by log. NaN is left out."""
@@ -72,13 +70,22 @@ class Estimator(NamedTuple):
         per: np.ndarray | None = None,
     ) -> Row:
         """The mean over the scenes `where`; or with `per`, the ratio of the two sums."""
-        values = np.atleast_2d(np.asarray(values, np.float64))
+        seeded, values = np.ndim(values) == 2, np.atleast_2d(np.asarray(values, np.float64))
         kept = np.isfinite(values).all(axis=0) & where
         weights = np.ones(kept.sum()) if per is None else per[kept]
         if not weights.sum():
             return Row(label, None, None, paper, claim)
-        mean = float(values[:, kept].mean(axis=0).sum() / weights.sum())
-        return Row(label, mean, interval(values[:, kept], self.logs[kept], weights), paper, claim)
+        means = values[:, kept].sum(axis=1) / weights.sum()
+        bounds = interval(values[:, kept].mean(axis=0), self.logs[kept], weights)
+        return Row(label, float(means.mean()), _across_seeds(means, bounds) if seeded else bounds, paper, claim)
+
+
+def _across_seeds(means: np.ndarray, bounds: list[float] | None) -> list[float] | None:
+    """Widen an interval by Student's for the seeds' means. So few seeds cannot be resampled, and one says nothing."""
+    if not bounds or len(means) < 2:
+        return None
+    mean, half = means.mean(), stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / math.sqrt(len(means))
+    return (mean + np.hypot(np.subtract(bounds, mean), half) * (-1, 1)).tolist()
 
 
 def plot_rows(axes: Any, rows: Sequence[Row], title: str) -> None:

@@ -22,11 +22,13 @@ AHEAD, SCENES = 4, 2000
 def with_future(store: SceneStore, tokens: Sequence[str], most: int) -> list[Scene]:
     """Up to `most` scenes, evenly spread, whose front view can be had now and 2 s later."""
     usable = [token for token in tokens if has_view(store[token], 0) and has_view(store[token], AHEAD)]
-    if store.source["cameras"] == "none" or len({store.entry(token).name for token in usable}) < 2:
+    if store.source["cameras"] == "none" or not usable:
         raise Lacking(
-            f"{store.path} has no two logs with the front image 2 s after a scene. Download the full camera logs "
+            f"{store.path} has no scene with the front image 2 s after it. Download the full camera logs "
             "(navtrain's own archive lacks those frames), or prepare from logs with --draw-cameras."
         )
+    if len({store.entry(token).name for token in usable}) < 2:
+        raise Lacking(f"only one log of {store.path} has future images, and it compares logs. Prepare more of them.")
     return [store[token] for token in spread(usable, most)]
 
 

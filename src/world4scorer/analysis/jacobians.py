@@ -6,6 +6,7 @@ the Gauss-Newton matrix of the losses.
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,9 @@ def radii(gradients: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def linearise(outputs: Outputs, recipe: Recipe) -> Linearised:
     logits = outputs(outputs.start)[0].numpy()
-    of_logits, of_readout = (jacobian.numpy() for jacobian in jacfwd(outputs)(outputs.start))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*torch.jit.script")  # Of torch's own code.
+        of_logits, of_readout = (jacobian.numpy() for jacobian in jacfwd(outputs)(outputs.start))
     p, weights = expit(logits), np.array([recipe.v1_weights.get(head, 0.0) for head in recipe.heads])
     multiplies = np.isin(recipe.heads, MULTIPLIERS)
     summed = np.maximum((weights * p * ~multiplies).sum(axis=1, keepdims=True), 1e-300)
@@ -72,12 +75,11 @@ def linearise(outputs: Outputs, recipe: Recipe) -> Linearised:
 
 
 def jacobians(pool: Pool) -> Finding:
-    run, settings = pool.model()
+    run, settings = pool.model_with_readout()
+    pool.at_least(2)
     recipe, probe = settings.recipe, Probe(run)
     if not (scenes := spread([pool.store[token] for token in pool.tokens if pool.store[token].has_human], SCENES)):
         raise Lacking("no scene has a logged trajectory to query the readout with. Evaluate on recorded scenes.")
-    if not recipe.future_weight:
-        raise Lacking("the run was trained without the future loss. Train one with it.")
     seen = [probe.see(part) for part in chunks(scenes, "Encoding")]
     tokens, status = (torch.cat(parts) for parts in zip(*seen))
     logged = torch.from_numpy(np.array([scene.human_future()[None, :8] for scene in scenes]))

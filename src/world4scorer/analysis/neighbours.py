@@ -15,13 +15,13 @@ _CHUNK = 256
 
 def nearest(points: np.ndarray) -> np.ndarray:
     """For points (scenes, n, ...), each one's nearest others (scenes, n, k) in its scene, by Euclidean distance."""
-    count, found = min(NEIGHBOURS, points.shape[1] - 1), []
+    found = []
     for first in range(0, len(points), _CHUNK):
         part = points[first : first + _CHUNK].astype(np.float32)
         part = (part - part.mean(axis=1, keepdims=True)).reshape(*part.shape[:2], -1)
         distances = (part * part).sum(axis=-1)[:, None] - 2 * part @ part.swapaxes(1, 2)  # Less a constant per row.
         distances[:, np.eye(points.shape[1], dtype=bool)] = np.inf
-        found.append(distances.argpartition(count - 1, axis=-1)[..., :count].copy())
+        found.append(distances.argpartition(NEIGHBOURS - 1, axis=-1)[..., :NEIGHBOURS].copy())
     return np.concatenate(found)
 
 
@@ -33,6 +33,7 @@ def agreement(others: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def neighbours(pool: Pool) -> Finding:
     if pool.states is None:
         raise Lacking("no states are saved. `w4s evaluate` saves them; in an .npz, add `states` (scenes, n, width).")
+    pool.at_least(NEIGHBOURS + 2)
     rules = ("nc", "dac", "ttc", "comfort")
     groups = np.sum([(pool.true("v1", rule) == 1) << bit for bit, rule in enumerate(rules)], axis=0)
     if not (mixed := np.ptp(groups, axis=1) > 0).any():

@@ -51,20 +51,23 @@ def objectives(pool: Pool) -> Finding:
     def best(scores: np.ndarray) -> np.ndarray:
         return scores >= scores.max(axis=1, keepdims=True) - _TIE
 
-    # Many candidates tie for PDMS. Ties go to the better EPDMS without extended comfort, and then to the first.
-    first = np.where(best(v1), without, -1).argmax(axis=1)
+    # Many candidates tie, so each objective's ties go to the other's best.
+    first = np.where(best(v1), v2, -1).argmax(axis=1)
     second = np.where(best(v2), v1, -1).argmax(axis=1)
     at_first, at_second = ({name: pick(term, choice) for name, term in terms.items()} for choice in (first, second))
     gap, parts = epdms(at_second) - epdms(at_first), split_gap(at_first, at_second)
-    differ, still = ~pick(best(v2), first), ~pick(best(without), first)
+    differ, still = (~(best(v1) & best(other)).any(axis=1) for other in (v2, without))
+    unaware = ~pick(best(v2), np.where(best(v1), without, -1).argmax(axis=1))
     gains = {name: 100 * (at_second[name] - at_first[name]) for name in ("ec", "ep")}
     none_pass = ~((terms["ep"] >= np.percentile(terms["ep"], 75, axis=1, keepdims=True)) * terms["ec"]).any(axis=1)
     ranks, most = rankdata(v1, axis=1), Claim("Most of the gap is extended comfort", 50)
     rows = [
-        mean("Optima differ, %", 100 * differ, "43", where=paired),
+        mean("No candidate is best for both, %", 100 * differ, "43", where=paired),
         mean("Without extended comfort, %", 100 * still, "3", where=paired),
-        mean("No candidate is best for both, %", 100 * ~(best(v1) & best(v2)).any(axis=1), where=paired),
-        mean("Disagreement added by it", 100.0 * differ - 100 * still, "40", Claim("It parts the optima", 0), paired),
+        mean("With it, but ties broken without it, %", 100 * unaware, where=paired),
+        mean(
+            "Disagreement that it adds, %", 100.0 * differ - 100 * still, "40", Claim("It parts the optima", 0), paired
+        ),
         mean("Rank correlation", correlation(ranks, rankdata(v2, axis=1)), "0.69", where=paired),
         mean("Rank correlation without it", correlation(ranks, rankdata(without, axis=1)), "0.96", where=paired),
         mean("The gap, in EPDMS", 100 * gap, where=paired),
@@ -92,6 +95,7 @@ def objectives(pool: Pool) -> Finding:
 
     method = (
         f"Both true scores of every candidate, in the {paired.sum():,} scenes that follow another. Extended comfort is "
-        "against the previous framewise choice. The gap is split among the terms by Shapley values."
+        "against the previous framewise choice. The gap lies between the two optima, each with its ties broken by "
+        "the other score, and is split among the terms by Shapley values."
     )
     return Finding(method, rows, draw)

@@ -15,7 +15,7 @@ from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION, common_metrics
 from world4scorer.evaluation.pools import TRUTH, pools_key, true_outcomes
 from world4scorer.files import read_document
-from world4scorer.planner.run import WEIGHTS, weights_digest
+from world4scorer.planner.run import WEIGHTS, read_run, weights_digest
 from world4scorer.planner.selection import utility
 from world4scorer.readers.pool_files import read_pool
 from world4scorer.scene.store import SceneStore
@@ -45,11 +45,22 @@ class Pool:
             raise Lacking(f"the scenes of {self.store.path} cannot be scored in {metric}. Prepare them from logs.")
         return self.truth[metric][..., TRUTH.index(name)]
 
+    def at_least(self, count: int) -> None:
+        if self.candidates.shape[1] < count:
+            raise Lacking(f"it needs {count} candidates a scene or more. Use a planner with a larger pool.")
+
+    def model_with_readout(self) -> tuple[Path, Settings]:
+        run, settings = self.model()
+        # An imported checkpoint has no record of its coverage.
+        if not (settings.recipe.future_weight and read_run(run)[1].get("coverage", {"future": 1})["future"]):
+            raise Lacking("the run never had a future target, so its readout means nothing. Train with future images.")
+        return run, settings
+
     def model(self) -> tuple[Path, Settings]:
         if not self.settings:
             raise Lacking("a pool file has no model. Analyze a folder from `w4s evaluate RUN SCENES`.")
         if not self.run:
-            raise Lacking("the run has moved or changed since it was evaluated. Run `w4s evaluate` again.")
+            raise Lacking("the run, or the release, has changed since the evaluation. Run `w4s evaluate` again.")
         return self.run, self.settings
 
 
@@ -69,6 +80,8 @@ def from_evaluation(folder: Path, scenes: Path | None = None) -> Pool:
     with np.load(folder / name / CHOICES) as choices:
         tokens = choices["tokens"].tolist()
     _in_store(tokens, store, folder)
+    if results.get("scenes_digest", store.digest) != store.digest:
+        raise InputError(f"{store.path} does not hold the scenes that {folder} was made from. Evaluate again.")
     recipe = settings.recipe
     weights = {"v1": recipe.v1_weights, "v2": recipe.v2_weights}
     utilities = {metric: utility(arrays["logits"], recipe.heads, weights[metric]) for metric in weights}

@@ -24,6 +24,7 @@ def derangements(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
 
 def reassignment(pool: Pool) -> Finding:
     """The heads read each state on its own, so moving the states is the same as moving the utilities."""
+    pool.at_least(2)
     truth, utility, mean = 100 * pool.true("v1").astype(np.float64), pool.utility["v1"], pool.mean
     choice, (right, pairs) = utility.argmax(axis=1), ordered_pairs(utility, truth)
 

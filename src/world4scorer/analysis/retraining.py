@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from world4scorer.analysis.finding import Lacking
+from world4scorer.analysis.geometry import with_future
 from world4scorer.analysis.ordering import ordered_pairs
 from world4scorer.analysis.pool import Pool, pick
 from world4scorer.analysis.probe import CHUNK, Probe
@@ -39,7 +41,7 @@ _HARD_SEED = 2**31  # No run's bank is drawn with it.
 
 @dataclass(frozen=True)
 class Retraining:
-    """Runs go in `folder`, one for each variant and seed, and are found there again."""
+    """Runs go under `folder`, apart for each choice of settings and scenes, and are found there again."""
 
     training: SceneStore | None
     folder: Path
@@ -53,15 +55,19 @@ class Retraining:
         if not self.training:
             raise Lacking("it trains new runs. Pass --retrain, and the scenes to train on with --training.")
         pool.true("v1")
+        recipe = base.recipe
+        if not (recipe.future_weight and recipe.future_frames and recipe.bank_weight) or recipe.shuffle != "none":
+            raise Lacking("the run is itself an ablation. Evaluate one with its anchor, its bank and true labels.")
+        if "no_anchor" in names:
+            with_future(self.training, list(self.training), 1)
+        base = replace(base, preset=replace(base.preset, seed=0, steps=self.steps or base.preset.steps))
+        folder = self.folder / f"{zlib.crc32(repr((base.changes(), self.training.digest)).encode()):08x}"
         runs = {
-            self.folder / f"{name}-{seed}": Settings(
-                replace(base.preset, seed=seed, steps=self.steps or base.preset.steps),
-                replace(base.recipe, **VARIANTS[name]),
-            )
+            folder / f"{name}-{seed}": Settings(replace(base.preset, seed=seed), replace(recipe, **VARIANTS[name]))
             for seed in range(self.seeds)
             for name in names
         }
-        note(f"{len(runs)} runs in {self.folder}. The same command resumes them.")
+        note(f"{len(runs)} runs in {folder}. The same command resumes them.")
         # Small networks gain little from threads, so on a CPU each core trains its own.
         shared = best_device() == "cpu" and base.preset.encoder != "dinov2"
         job = partial(_train_and_judge, self.training, pool.store, pool.tokens, 1 if shared else None)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -23,6 +23,13 @@ from world4scorer.scene.store import SceneStore
 
 RERANKED = "reranked.npz"
 _STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "axes.spines.top": False, "axes.spines.right": False}
+
+
+class Training(NamedTuple):
+    store: SceneStore | None
+    retrain: bool
+    seeds: int
+    steps: int | None
 
 
 def analyze(
@@ -49,28 +56,13 @@ def analyze(
     with exclusive(out):
         claim(out, "analysis", {})
         pool = pool or from_file(source, SceneStore(scenes or ""), out / "true-scores")
-        extras = {"visualiser": (training, seeds)}
         for name in names:
-            group, job = ANALYSES[name].group, {"pools": pool.key}
-            if name == "visualiser" or group == "retraining":
-                job.update(training=training and training.digest, seeds=seeds)  # type: ignore[call-overload]
-            if group == "retraining":
-                job["steps"] = steps  # type: ignore[assignment]
-            saved = read_finding(out, name, pool.key)
-            if not saved or (saved["job"] != job and (retrain or group != "retraining")):
-                try:
-                    arguments = (
-                        _retraining(training if retrain else None, out, seeds, steps)
-                        if group == "retraining"
-                        else extras.get(name, ())
-                    )
-                    _save(out, name, job, _function(name)(pool, *arguments), pool)
-                except Lacking as lack:
-                    if name in only:
-                        raise InputError(f"The analysis {name} cannot run: {lack}") from None
-                    found[name] = {"lacking": str(lack)}
-                    continue
-            found[name] = read_finding(out, name, pool.key) or {}
+            try:
+                found[name] = _find(name, pool, out, Training(training, retrain, seeds, steps))
+            except Lacking as lack:
+                if name in only:
+                    raise InputError(f"The analysis {name} cannot run: {lack}") from None
+                found[name] = {"lacking": str(lack)}
     return found
 
 
@@ -81,19 +73,28 @@ def _chosen(only: Sequence[str]) -> list[str]:
     return [name for name, about in ANALYSES.items() if not only or name in only or about.group in only]
 
 
-def _function(name: str) -> Callable[..., Finding]:
-    """Imported when needed, so that the analyses of pools do not wait for torch."""
-    note(f"{ANALYSES[name].title} ...")
-    return getattr(import_module(f"world4scorer.analysis.{ANALYSES[name].module or name}"), name)
+def _find(name: str, pool: Pool, out: Path, training: Training) -> dict[str, Any]:
+    """A saved analysis stands, unless it involves training and is asked for anew with other scenes, seeds or steps."""
+    about, saved, (store, retrain, seeds, steps) = ANALYSES[name], read_finding(out, name, pool.key), training
+    job: dict[str, Any] = {"pools": pool.key}
+    if trains := name == "visualiser" or about.group == "retraining":
+        job.update(training=store and store.digest, seeds=seeds, steps=steps if about.group == "retraining" else None)
+    asked = trains and (retrain if about.group == "retraining" else store or not (saved and saved["job"]["training"]))
+    if saved and (saved["job"] == job or not asked):
+        return saved
+    note(f"{about.title} ...")
+    # Imported only now, so that the analyses of pools do not wait for torch.
+    function = getattr(import_module(f"world4scorer.analysis.{about.module or name}"), name)
+    if about.group == "retraining":
+        from world4scorer.analysis.retraining import Retraining
+
+        finding = function(pool, Retraining(store if retrain else None, out / "runs", seeds, steps))
+    else:
+        finding = function(pool, store, seeds) if trains else function(pool)
+    return _save(out, name, job, finding, pool)
 
 
-def _retraining(training: SceneStore | None, out: Path, seeds: int, steps: int | None) -> tuple[Any, ...]:
-    from world4scorer.analysis.retraining import Retraining
-
-    return (Retraining(training, out / "runs", seeds, steps),)
-
-
-def _save(out: Path, name: str, job: dict[str, Any], finding: Finding, pool: Pool) -> None:
+def _save(out: Path, name: str, job: dict[str, Any], finding: Finding, pool: Pool) -> dict[str, Any]:
     """The JSON file comes last, so it vouches for the others."""
     (out / f"{name}.json").unlink(missing_ok=True)
     rows = [row.to_json() for row in finding.rows]
@@ -109,3 +110,4 @@ def _save(out: Path, name: str, job: dict[str, Any], finding: Finding, pool: Poo
         write_plans(out / RERANKED, reranked_plans(pool))
     content = {"title": ANALYSES[name].title, "source": pool.store.source, "job": job, "method": finding.method}
     write_document(out / f"{name}.json", FORMAT, VERSION, {**content, "rows": rows})
+    return {**content, "rows": rows}

@@ -33,9 +33,7 @@ def likeness(decoded: Tensor, observed: Tensor, usual: Tensor) -> np.ndarray:
 
 
 def visualiser(pool: Pool, training: SceneStore | None, seeds: int) -> Finding:
-    run, settings = pool.model()
-    if not settings.recipe.future_weight:
-        raise Lacking("the run was trained without the future loss, so its readout means nothing. Train one with it.")
+    run, settings = pool.model_with_readout()
     pairs, tested = _divide(pool, training)
     probe, teacher = Probe(run), Teacher(settings.preset, best_device())
 

@@ -1,3 +1,4 @@
+import textwrap
 from pathlib import Path
 from typing import Annotated, Optional
 
@@ -41,5 +42,6 @@ def analyze(
             ]
             for r in found["rows"]
         ]
-        print(table([[found["title"], "ours", "95%", "the paper", ""], *rows]) + "\n")
+        print(table([[found["title"], "ours", "95%", "the paper", ""], *rows]))
+        print(textwrap.fill(found["method"], 120) + "\n")
     print(f"Tables and figures are in {out or evaluation / FOLDER}")

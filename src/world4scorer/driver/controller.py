@@ -11,7 +11,7 @@ from world4scorer.scene.frames import ego_from_world, world_from_ego, wrap
 from world4scorer.scene.log import FRAME_S
 from world4scorer.scene.observation import EgoState, Vehicle
 
-# What a control of 1 is taken to do. The integral term makes up for a car whose pedals differ.
+# What a control of 1 is taken to do. The integral term makes up for a car whose pedals differ, and for slopes.
 FULL_STEER_RAD, FULL_THROTTLE_MPS2, FULL_BRAKE_MPS2 = 1.0, 4.0, 8.0
 _MOST_THROTTLE = 0.75
 _AHEAD_S = 1.0
@@ -30,7 +30,7 @@ STOP = Control(0.0, 0.0, 1.0)
 
 class Controller:
     def __init__(self, vehicle: Vehicle) -> None:
-        self._wheelbase_m, self._trim_mps2, self._last_us = vehicle.wheelbase_m, 0.0, 0
+        self._wheelbase_m, self._trim_mps2, self._last = vehicle.wheelbase_m, 0.0, EgoState(0.0)
         self.path = np.empty((0, 3))  # In the world frame: where the plan was made, and its poses.
         self._planned_us = 0
 
@@ -40,13 +40,13 @@ class Controller:
         steps = np.diff(poses[:, :2], axis=0)
         forward_m = steps[:, 0] * np.cos(poses[1:, 2]) + steps[:, 1] * np.sin(poses[1:, 2])
         self._arcs_m = np.concatenate([[0.0], np.maximum(forward_m, 0.0).cumsum()])  # There is no reverse gear.
-        self.path, self._planned_us, self._last_us = world_from_ego(poses, pose), time_us, time_us
+        self.path, self._planned_us = world_from_ego(poses, pose), time_us
 
     def control(self, pose: np.ndarray, ego: EgoState) -> Control:
         if not len(self.path):
             return STOP
-        age_s, step_s = (ego.time_us - self._planned_us) / 1e6, (ego.time_us - self._last_us) / 1e6
-        self._last_us, speed, path = ego.time_us, ego.vx_mps, ego_from_world(self.path, pose)
+        age_s, last, self._last = (ego.time_us - self._planned_us) / 1e6, self._last, ego
+        speed, path = ego.vx_mps, ego_from_world(self.path, pose)
         times_s = np.arange(len(path)) * FRAME_S
         soon_m, later_m = np.interp((age_s + _AHEAD_S, age_s + 2.0), times_s, self._arcs_m) - math.hypot(*path[0, :2])
         steer = self._steer(path, speed)
@@ -55,7 +55,9 @@ class Controller:
             return STOP._replace(steer=steer, brake=0.3)
         wanted = 2 * (soon_m - speed * _AHEAD_S) / _AHEAD_S**2
         if -FULL_BRAKE_MPS2 < wanted < FULL_THROTTLE_MPS2 * _MOST_THROTTLE:
-            trim = self._trim_mps2 + _TRIM_RATE * (wanted - ego.ax_mps2) * step_s
+            # By the change in speed, since on a slope an IMU also measures gravity.
+            step_s = (ego.time_us - last.time_us) / 1e6
+            trim = self._trim_mps2 + _TRIM_RATE * (wanted * step_s - speed + last.vx_mps) * (0 < step_s < FRAME_S)
             self._trim_mps2 = min(max(trim, -_MOST_TRIM_MPS2), _MOST_TRIM_MPS2)
         wanted = float(wanted + self._trim_mps2)
         throttle, brake = wanted / FULL_THROTTLE_MPS2, -wanted / FULL_BRAKE_MPS2

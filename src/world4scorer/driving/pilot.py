@@ -16,7 +16,7 @@ class Pilot:
     def __init__(self, world: World, planner: Planner, aids: Aids) -> None:
         self._car, self._look = world.car, lambda: world.draw(planner.settings.preset.image_size)
         self._driver = Driver(planner, world.course.route(), world.car.vehicle, aids)
-        self.controller = self._driver.controller
+        self.controller, self.route = self._driver.controller, self._driver.route
 
     def step(self) -> Control:
         return self._driver.step(self._car.pose, self._car.ego, self._look)

@@ -27,6 +27,7 @@ from world4scorer.errors import InputError
 from world4scorer.files import claim, exclusive, write_document
 from world4scorer.model.precision import torch_threads
 from world4scorer.planner.planner import Planner
+from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.planner.run import weights_digest
 from world4scorer.prepare.sources import TOWN_SOURCE
 from world4scorer.progress import note, track
@@ -49,7 +50,7 @@ class _Wheel:
 
     @classmethod
     def of(cls, run: str | Path, aids: Aids) -> _Wheel:
-        if str(run) == EXPERT and not Path(run).exists():
+        if str(run) == EXPERT and not (Path(run) / RUN_INDEX).exists():
             return cls(None, aids, EXPERT, False)
         if not Path(run).exists():
             raise InputError(f"{run} is neither a run's folder, an exported planner nor `{EXPERT}`.")
@@ -86,7 +87,7 @@ def drive(
     wheel, episodes = _Wheel.of(run, aids or Aids()), _episodes(towns, seed, routes)
     job = {"weights": wheel.digest, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
     with exclusive(out):
-        claim(out, "drive", job, overwrite, ("RouteScenario_*", INDEX))
+        claim(out, "drive", job, overwrite, (INDEX, *(f"{route_id('*')}/{name}" for name in (ROUTE, VIDEO, LOG))))
         records = wheel.on_each(partial(_drive_route, wheel, out, video), episodes, workers)
         due = {route_id(episode.number): episode.hazard for episode in episodes}
         summary = summarise({record["route_id"]: record for record in records}, due, out)

@@ -53,14 +53,17 @@ def visit(episode: Episode, world: World, pilot: Pilot | None) -> list[Scene]:
     if not moments:
         return []
     router = world.course.router
-    log = assemble(Drive(episode.town, "", frames, moments, standard_rig(), world.car.vehicle), router)
+    log = assemble(
+        Drive(episode.town, "", frames, moments, standard_rig(), world.car.vehicle, paced_by_human=True), router
+    )
     scenes = [Scene(moment.token, episode.town, router.map, log, row) for row, moment in enumerate(moments)]
     verdicts = [Judge(scene, "v1").verdicts(human(scene, "v1")[None])[0] for scene in scenes]
     return [scene for scene, verdict in zip(scenes, verdicts) if verdict["nc"] == 1]
 
 
 def _drive(world: World, pilot: Pilot | None, rng: np.random.Generator) -> list[_Visit]:
-    car, course, route, expert = world.car, world.course, world.course.route(), Expert(world)
+    car, course, expert = world.car, world.course, Expert(world)
+    route = pilot.route if pilot else course.route()
     controller, visits, last = Controller(car.vehicle), list[_Visit](), MOST_FRAMES
     while len(visits) < last + _FUTURE:
         if len(visits) % TURN_FRAMES == 0:

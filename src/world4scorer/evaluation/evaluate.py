@@ -90,6 +90,7 @@ def evaluate(
         first, *others = scored
         differences = {other: _differences(scored[first], scored[other]) for other in others}
         content = {**about, "inputs": inputs, "scenes": len(tokens), "planners": planners, "differences": differences}
+        content["scenes_digest"] = store.digest
         write_document(out / INDEX, FORMAT, VERSION, content)
         (out / INDEX).with_suffix(".previous").unlink(missing_ok=True)
     return content

@@ -48,7 +48,7 @@ class Entrant(NamedTuple):
 
 
 def pools_key(weights: str, settings: Settings, store: SceneStore, tokens: Sequence[str]) -> str:
-    return hashlib.sha256(repr((weights, store.digest, list(tokens), settings)).encode()).hexdigest()
+    return hashlib.sha256(repr((weights, store.digest, list(tokens), settings.changes())).encode()).hexdigest()
 
 
 def make_pools(

@@ -40,7 +40,7 @@ def assemble(drive: Drive, router: Router) -> Log:
             scene.record["reference"][moment.reference[0]] = ego_from_world(moment.reference[1], scene.pose)
         elif scene.metrics:
             plan_references(scene, router.shapes)
-        settle_scene(scene)
+        settle_scene(scene, drive.paced_by_human)
     return log
 
 

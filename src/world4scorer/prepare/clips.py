@@ -25,7 +25,7 @@ _SHOULDER_M = 0.5  # As far as the benchmark lets a car stray from a lane.
 _BESIDE_M, _ALONG_COS = 9.0, 0.7  # A lane of the route runs this near to it, and its way.
 _STEEPEST, _CLEARANCE_M = 0.15, 3.0  # A road that is higher or lower than this allows is on another level.
 _GATE_M = (2.0, 11.0)  # A stop line's length and width.
-_SLOWEST_LIMIT_MPS = 5.0
+_SLOWEST_LIMIT_MPS, _PARKING_M = 5.0, 2.5
 _FUTURE = max(FUTURE_FRAMES)
 
 
@@ -40,13 +40,15 @@ def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Route
         for lane in lanes
     ]
     crossing = [strip for strip, lane in zip(strips, lanes) if lane["junction"][0]]
-    junctions, road = _joined(crossing), _joined(strips)
+    # The maps lack parking lanes, so wherever the car was counts as road.
+    driven = shapely.linestrings(np.concatenate([poses[:, :2], [world_from_ego((LINCOLN.front_m, 0), poses[-1])]]))
+    junctions, road = _joined(crossing), _joined([*strips, driven.buffer(_PARKING_M / 2, 2)])
     features = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
     features += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(road)]
     kinds = [layer.LANE_CONNECTOR if lane["junction"][0] else layer.LANE for lane in lanes]
     features += [Feature(kind, k, strip) for k, (kind, strip) in enumerate(zip(kinds, strips))]
     gates = [_gate(len(lanes) + k, line, halt.place, junctions) for k, halt in enumerate(clip.halts)]
-    # The maps have no speed limits, so PDM-Closed, whose progress is the yardstick, keeps to the recorded top speed.
+    # The maps have no speed limits, so PDM-Closed keeps to the recorded top speed.
     limit_mps = max(_SLOWEST_LIMIT_MPS, *(frame.motion[0] for frame in clip.frames))
     router = Router(build_map([*features, *gates, Feature(layer.CENTERLINE, 0, None, line[:, :2], limit_mps)]))
 
@@ -64,7 +66,7 @@ def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Route
         )
         for k in range(len(frames) - _FUTURE)
     ]
-    return Drive(folder.name, "", frames, moments, rig(), LINCOLN), router
+    return Drive(folder.name, "", frames, moments, rig(), LINCOLN, paced_by_human=True), router
 
 
 def _lanes_near(town: np.ndarray, poses: np.ndarray, heights_m: np.ndarray, folder: Path) -> list[np.ndarray]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from world4scorer.errors import InputError
 from world4scorer.files import atomic
 from world4scorer.prepare.assemble import assemble, lay_out
 from world4scorer.prepare.cache_check import check_reference
@@ -128,16 +129,21 @@ class Parts:
             made.append((log, {**_about(drive, name), "crawls": crawls}))
         return made
 
-    def _prepare_clip(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
+    def _prepare_clip(self, unit: Unit) -> list[tuple[Any, dict[str, Any]]]:
         assert self._source.maps
         path = hd_map_file(self._source.maps, town_of(unit.path))
         thinned = self.folder / f"{stamp([path])}.lanes"
         with FileLock(self.folder / "lanes.lock"):  # One at a time, since a large town takes gigabytes to read.
             if not thinned.exists():
                 _save(thinned, [read_lane_points(path)])
-        if not (clip := read_clip(unit.path)):
-            return []
-        drive, router = place_clip(clip, _load(thinned, [LANE_POINT])[0], unit.path)
+        try:
+            if not (clip := read_clip(unit.path)):
+                return []
+            drive, router = place_clip(clip, _load(thinned, [LANE_POINT])[0], unit.path)
+        except InputError as error:
+            if not self._source.partial:
+                raise InputError(f"{error} Pass --partial to go on without this clip.") from error
+            return [((), {"name": unit.path.name, "unreadable": True, "tokens": [], "synthetic": False})]
         return [(assemble(drive, router), _about(drive, self._keep_map(router.map)))]
 
     def _keep_map(self, road_map: Map) -> str:

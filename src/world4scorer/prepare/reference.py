@@ -72,13 +72,16 @@ def plan_references(scene: Scene, shapes: Shapes) -> None:
         record["reference"][METRICS.index(metric)] = proposals[scores.argmax()]
 
 
-def settle_scene(scene: Scene) -> None:
+def settle_scene(scene: Scene, paced_by_human: bool = False) -> None:
     """Fill in what log replay fixes once for all plans: the reference's progress, and the human's failures."""
     record = scene.record
     for metric in scene.metrics:
         judge, index = Judge(scene, metric), METRICS.index(metric)
-        rollout = judge.roll_out(record["reference"][index : index + 1])
-        record["reference_progress_m"][index] = judge.apply_rules(rollout, judge.traffic(rollout))["safe_progress_m"][0]
+        plans = [record["reference"][index], *([scene.human_future()[:8]] if paced_by_human else [])]
+        rollouts = np.concatenate([judge.roll_out(plan[None]) for plan in plans])
+        record["reference_progress_m"][index] = judge.apply_rules(rollouts, judge.traffic(rollouts))[
+            "safe_progress_m"
+        ].max()
         if index == V2:
             record["forgiven"] = judge.human_failures()
 

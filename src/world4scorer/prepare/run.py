@@ -56,6 +56,9 @@ def prepare(
                 made += [{**about, "image_root": root_name, "split": unit.data_split} for about in logs]
         if rank:
             return None
+        if unreadable := [about["name"] for about in made if about.get("unreadable")]:
+            note(f"These clips cannot be read, and are left out: {', '.join(unreadable)}")
+            source = source._replace(missing_logs=unreadable)
         _merge(root, target, _select(made, source), parts, source, options, job)
         for folder in target.glob(".parts-*"):
             shutil.rmtree(folder)

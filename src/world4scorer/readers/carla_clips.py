@@ -32,7 +32,7 @@ class Halt(NamedTuple):
     """A traffic light or a stop sign that governs the ego."""
 
     place: np.ndarray  # Of its trigger volume.
-    red: np.ndarray  # bool (frames,). A stop sign is red until the recorded driver has stopped for it.
+    red: np.ndarray  # bool (frames,). A stop sign is red until the recorded driver has stopped, or slowed most, for it.
 
 
 class Clip(NamedTuple):
@@ -77,7 +77,7 @@ def _annotation(path: Path) -> Any:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES >> 20} MB")
         return json.loads(text)
     except (OSError, EOFError, ValueError, RecursionError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Unpack the clip again, or move it away.") from error
+        raise InputError(f"Cannot read {path}: {error}.") from error
 
 
 def _ego(annotation: Any) -> Any:
@@ -153,6 +153,7 @@ def _halts(annotations: list[Any], frames: list[Frame]) -> list[Halt]:
         if box["class"] == "traffic_light":
             halts.append(Halt(place, np.array([name in boxes and boxes[name]["state"] < _GO for boxes in seen])))
         elif box["type_id"] == "traffic.stop":
-            stands = [f.motion[0] < _STANDING_MPS and math.dist(f.pose[:2], place) < _AT_SIGN_M for f in frames]
-            halts.append(Halt(place, np.arange(len(frames)) < np.argmax(stands)))
+            speeds = [f.motion[0] if math.dist(f.pose[:2], place) < _AT_SIGN_M else math.inf for f in frames]
+            stopped = np.argmin(np.maximum(speeds, _STANDING_MPS)) if min(speeds) < math.inf else len(frames)
+            halts.append(Halt(place, np.arange(len(frames)) < stopped))
     return halts

@@ -52,6 +52,8 @@ class Drive(NamedTuple):
     moments: Sequence[Moment]
     cameras: np.ndarray = np.empty(0, CAMERA)
     vehicle: Vehicle = Vehicle()
+    # Whether progress is also measured against the recorded drive. PDM-Closed never goes round a closed lane.
+    paced_by_human: bool = False
 
 
 def make_boxes(poses: np.ndarray, sizes_m: np.ndarray, velocity_mps: np.ndarray, kinds: Sequence[int]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import logging
 import shutil
@@ -57,28 +58,36 @@ def train(
 
     `start` is a finished run whose weights to begin with.
     """
-    options, recipe = (validation, partial, overwrite, threads, loggers), settings.recipe
+    recipe, run = settings.recipe, functools.partial(_train, store, validation, partial, overwrite, threads, loggers)
     with joined():
         if settings.preset.route_blind_first and recipe.route_point_m and not start:
-            note(f"The first of two stages, without the route point, goes in {(start := folder / ROUTE_BLIND)}.")
-            _train(store, start, replace(settings, recipe=replace(recipe, route_point_m=0.0)), *options, None)
-        return _train(store, folder, settings, *options, start)
+            start = folder / ROUTE_BLIND
+            if (folder / INDEX).exists() and not (overwrite or (start / INDEX).exists()):
+                raise InputError(f"{folder} holds another run. Choose another folder, or pass --overwrite.")
+            note(f"The first of two stages, without the route point, goes in {start}.")
+            run(start, replace(settings, recipe=replace(recipe, route_point_m=0.0)), None, reuse=True)
+        return run(folder, settings, start)
 
 
 def _train(
     store: SceneStore,
-    folder: Path,
-    settings: Settings,
     validation: Sequence[str],
     partial: bool,
     overwrite: bool,
     threads: int | None,
     loggers: Sequence[Logger],
+    folder: Path,
+    settings: Settings,
     start: Path | None,
+    reuse: bool = False,
 ) -> dict[str, Any]:
+    """With `reuse`, even `overwrite` keeps the very same run if it is finished."""
     preset, first, size = settings.preset, place().rank == 0, _device_batch(settings)
     with shared_output(folder):
-        opened = _begin(store, folder, settings, validation, partial, overwrite, start) if first else None
+        opened = None
+        if first:
+            wanted, training, held_out = _begin(store, folder, settings, validation, partial, start)
+            opened = _open(folder, wanted, overwrite, reuse), training, held_out
         record, training, held_out = from_all(opened)[0]  # type: ignore[misc]
         if record["finished"]:
             note(f"{folder} is trained.")
@@ -119,10 +128,9 @@ def _begin(
     settings: Settings,
     validation: Sequence[str],
     partial: bool,
-    overwrite: bool,
     start: Path | None,
 ) -> tuple[dict[str, Any], list[str], list[str]]:
-    """Check the data and open the run. Returns its record, and the tokens of the training and validation logs."""
+    """Check the data. Returns a new run's record, and the tokens of the training and validation logs."""
     preset = settings.preset
     training, held_out = divide(store, settings.recipe.labels, validation, preset.train_on_validation)
     wanted = len(training) + len(held_out)
@@ -143,11 +151,11 @@ def _begin(
         data["start"], logs = check_start(start, folder, settings)
         data["training_logs"] = sorted({*data["training_logs"], *logs})
     record = {"settings": settings.to_json(), "data": data, "steps": preset.steps_for(len(used)), "finished": False}
-    return _open(folder, {**record, "losses": [], "validation": []}, overwrite), training, held_out
+    return {**record, "losses": [], "validation": []}, training, held_out
 
 
-def _open(folder: Path, record: dict[str, Any], overwrite: bool) -> dict[str, Any]:
-    if (folder / INDEX).exists() and (not overwrite or (folder / RESUME).exists()):
+def _open(folder: Path, record: dict[str, Any], overwrite: bool, reuse: bool) -> dict[str, Any]:
+    if (folder / INDEX).exists() and (reuse or not overwrite or (folder / RESUME).exists()):
         settings, earlier = read_run(folder)
         free = {name: record["settings"]["preset"][name] for name in _FREE_ON_RESUME}
         same = replace(settings, preset=replace(settings.preset, **free)).to_json() == record["settings"]
