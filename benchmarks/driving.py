@@ -43,19 +43,23 @@ def path_of(episode, world, step):
 
 
 def agreement(run, folder, number):
-    episode = Episode("validation", 0, number)
+    episode, planner = Episode("validation", 0, number), w4s.Planner.load(run)
     with episode.world(LINCOLN) as world, torch_threads(1):
-        own, score = path_of(episode, world, Pilot(world, w4s.Planner.load(run), Aids()).step)
-    for noise, what in ((0.0, "exact"), (5e-6, "noisy")):
+        own, score = path_of(episode, world, Pilot(world, planner, Aids()).step)
+    with episode.world(LINCOLN) as world, torch_threads(1):
+        world.car.pose[:2] += 1e-3
+        others = {"the town's loop again, 1 mm aside": path_of(episode, world, Pilot(world, planner, Aids()).step)}
+    for noise, what in ((0.0, "the agent, exact GNSS"), (5e-6, "the agent, noisy GNSS")):
         with (
             episode.world(LINCOLN) as world,
             through_agent(world, folder / "agent.py", run, folder, noise) as (step, _),
         ):
-            path, other = path_of(episode, world, step)
+            others[what] = path_of(episode, world, step)
+    for what, (path, other) in others.items():
         apart_m = [np.hypot(*(own[nearest_vertex(own, pose), :2] - pose[:2])) for pose in path]
         turned = " and ".join(f"{np.degrees(poses[-1, 2] - poses[0, 2]):+.0f}°" for poses in (own, path))
         print(
-            f"Route {number}, {what} GNSS: {np.mean(apart_m):.2f} m apart on average and {max(apart_m):.2f} m at most; "
+            f"Route {number}, {what}: {np.mean(apart_m):.3f} m apart on average and {max(apart_m):.3f} m at most; "
             f"turned {turned}; scored {score:.0f} and {other:.0f}"
         )
 

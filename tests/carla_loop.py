@@ -44,7 +44,7 @@ def through_agent(world, agent, run, saved, noise=0.0):
         def step(**more):
             (x, y, heading), ego = car.pose.tolist(), car.ego
             fix = np.add(gnss(x + SHIFT[0], -y + SHIFT[1]), noise * rng.normal(size=2)).tolist()
-            compass = (math.pi / 2 - heading) % math.tau if car.ticks else math.nan
+            compass = (math.pi / 2 - heading) % math.tau if car.ticks or not noise else math.nan
             imu = [float(ego.ax_mps2), -float(ego.ay_mps2), 9.81, 0.0, 0.0, -car.yaw_rate, compass]
             bgra = [bytearray(np.dstack([rgb[..., ::-1], rgb[..., 0] | 255])) for rgb in world.draw((112, 64))]
             readings = {"gnss": [*fix, 0.0], "imu": imu, "speed": {"speed": float(ego.vx_mps)}}

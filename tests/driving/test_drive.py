@@ -16,9 +16,11 @@ from world4scorer.driving.pilot import Pilot
 from world4scorer.driving.referee import Referee
 from world4scorer.driving.run import drive, visit_towns
 from world4scorer.driving.visits import visit
+from world4scorer.driving.world import DRIVEN
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import PEDESTRIAN
 from world4scorer.settings import make_settings
+from world4scorer.town.traffic import libsumo
 from world4scorer.training.run import train
 
 
@@ -80,6 +82,7 @@ def test_leaving_the_road_costs_its_share_and_then_ends_the_route():
     with (episode := Episode("validation", 1, 1)).world() as world:
         car = alone(world).car
         record, _ = episode.drive(world, lambda: Control(-0.15 * (car.ticks < 80), 0.4 * (car.speed_mps < 5), 0))
+        assert libsumo.vehicle.getLaneID(DRIVEN)  # SUMO crashes now and then on a vehicle that is on no lane.
     assert record["status"] == "Failed - Agent deviated from the route"
     percent = float(record["infractions"]["outside_route_lanes"][0].split("(")[1].split("%")[0])
     assert 30 < percent < 100

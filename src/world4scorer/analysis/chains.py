@@ -74,8 +74,9 @@ def follow(pool: Pool) -> Chains:
 
     foreign, logs, rng = choices[FRAMEWISE].copy(), pool.mean.logs, np.random.default_rng(0)
     for row in np.flatnonzero(paired).tolist() if (several := len(set(logs)) > 1) else ():
-        while logs[other := rng.integers(len(logs))] == logs[row]:
-            pass
+        other = row
+        while logs[other] == logs[row]:
+            other = int(rng.integers(len(logs)))
         old = Judge(scenes[other], "v2").roll_out(pool.candidates[other, choices[RERANKED, other]][None].astype(float))
         foreign[row] = rerank(utility[row], extended_comfort(old, roll_out(row)[:count], gaps_us[row]), 1.0)
     coasting = np.array([constant_velocity(scene, "v2")[-1, :2] for scene in scenes])

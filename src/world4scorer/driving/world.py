@@ -27,7 +27,7 @@ from world4scorer.town.traffic import RED, STANDING, STEP_S, YELLOW, libsumo, re
 TICKS_PER_STEP = round(STEP_S / TICK_S)
 DRIVEN = "driven"  # The ego's name in SUMO, and its route's.
 CAST = ("car", "car", "car", "parked", "cones", "walker")  # Whom a hazard may bring on.
-_ON_ITS_ROUTE_EXACTLY = 3  # moveToXY's keepRoute.
+_ON_ITS_ROUTE = 1  # moveToXY's keepRoute: on the route's nearest lane. SUMO can crash on a vehicle off its lanes.
 _CLEARED_M = 28.0
 _JAMMED_S = 35.0  # Longer than any red light. A vehicle that has stood so long is in a gridlock, and is taken out.
 
@@ -106,7 +106,7 @@ class World:
         """Move SUMO on to the time of the fifth tick from now, and the car in it to where it is heading."""
         car, roads = self.car, self.course.roads
         x, y = car.point(car.vehicle.front_m + car.speed_mps * STEP_S)
-        libsumo.vehicle.moveToXY(DRIVEN, "", -1, x, y, 90 - math.degrees(car.pose[2]), _ON_ITS_ROUTE_EXACTLY)
+        libsumo.vehicle.moveToXY(DRIVEN, "", -1, x, y, 90 - math.degrees(car.pose[2]), _ON_ITS_ROUTE)
         next(self.script, None)
         self._stood_s = np.where(self.states[:, 3] < 0.1, self._stood_s + STEP_S, 0.0)
         self._remove(self._stood_s > _JAMMED_S)
