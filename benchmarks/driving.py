@@ -14,6 +14,8 @@ import numpy as np
 
 import world4scorer as w4s
 from world4scorer.bench2drive.server import write_agent
+from world4scorer.bench2drive.summary import summarise
+from world4scorer.cli.text import driving
 from world4scorer.driver.driver import Aids
 from world4scorer.driving.episode import Episode
 from world4scorer.driving.folder import read_drive
@@ -24,6 +26,7 @@ from world4scorer.scene.map import nearest_vertex
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from carla_loop import through_agent
+from scripted import follower
 
 
 def speed(run, folder, routes):
@@ -64,12 +67,27 @@ def agreement(run, folder, number):
         )
 
 
+def heedless(routes):
+    """What following the route is worth on its own."""
+    records = {}
+    for episode in (Episode("test", 0, number) for number in range(routes)):
+        with episode.world() as world:
+            records[episode.town] = episode.drive(world, Pilot(world, follower(), Aids()).step)[0]
+    print("Following the route at 5 m/s, whatever is in the way:")
+    print(driving(summarise(records, dict.fromkeys(records, ""))))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--routes", type=int, default=20)
     parser.add_argument("--through-agent", type=int, default=5)
+    parser.add_argument(
+        "--heedless", type=int, default=0, help="Routes for a driver that sees nothing and never stops."
+    )
     arguments = parser.parse_args()
+    if arguments.heedless:
+        heedless(arguments.heedless)
     with tempfile.TemporaryDirectory() as name:
         if arguments.routes:
             speed(arguments.run, Path(name, "drive"), arguments.routes)
