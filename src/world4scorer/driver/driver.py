@@ -33,7 +33,8 @@ class Driver:
     """Poses are the rear axle's, in the route's world frame. The car moves only when the chosen plan does."""
 
     def __init__(self, planner: Planner, route: Route, vehicle: Vehicle, aids: Aids | None = None) -> None:
-        self._planner = Planner(planner.network, planner.settings, rerank=False)
+        # The weights of the metric that labelled its training. For the paper's recipe that is v1, as in its own drives.
+        self._planner = Planner(planner.network, planner.settings, planner.settings.recipe.labels, rerank=False)
         self.route, self._vehicle, self._aids = route, vehicle, aids or Aids()
         self._reranker = InertialReranker(planner.settings.recipe.inertia * self._aids.inertial_reranking)
         self.controller, self._next_us = Controller(vehicle), -np.inf
