@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from world4scorer.scene.frames import ego_from_world, world_from_ego, wrap
-from world4scorer.scene.log import FRAME_S
+from world4scorer.scene.log import FRAME_S, FRAME_US
 from world4scorer.scene.observation import EgoState, Vehicle
 
 # What a control of 1 is taken to do. The integral term makes up for a car whose pedals differ, and for slopes.
@@ -30,7 +30,7 @@ STOP = Control(0.0, 0.0, 1.0)
 
 class Controller:
     def __init__(self, vehicle: Vehicle) -> None:
-        self._wheelbase_m, self._trim_mps2, self._last = vehicle.wheelbase_m, 0.0, EgoState(0.0)
+        self._wheelbase_m, self._trim_mps2, self._last = vehicle.wheelbase_m, 0.0, EgoState(0.0, time_us=-FRAME_US)
         self.path = np.empty((0, 3))  # In the world frame: where the plan was made, and its poses.
         self._planned_us = 0
 
