@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from world4scorer.bench2drive.locator import Locator
+from world4scorer.driver.controller import TICK_US
 from world4scorer.driver.driver import Driver
 from world4scorer.errors import InputError
 from world4scorer.files import atomic
@@ -24,8 +25,6 @@ from world4scorer.readers.carla import AXLE_M, IMAGE_SIZE, LINCOLN, MANOEUVRES, 
 from world4scorer.scene.map import HEADING
 from world4scorer.scene.observation import EgoState
 from world4scorer.scene.route import Route
-
-TICK_US = 50_000
 
 
 def write_agent(path: Path) -> None:

@@ -11,6 +11,7 @@ from world4scorer.scene.frames import ego_from_world, world_from_ego, wrap
 from world4scorer.scene.log import FRAME_S, FRAME_US
 from world4scorer.scene.observation import EgoState, Vehicle
 
+TICK_S, TICK_US = 0.05, 50_000  # It controls at 20 Hz, in CARLA and in the town.
 # What a control of 1 is taken to do. The integral term makes up for a car whose pedals differ, and for slopes.
 FULL_STEER_RAD, FULL_THROTTLE_MPS2, FULL_BRAKE_MPS2 = 1.0, 4.0, 8.0
 _MOST_THROTTLE = 0.75

@@ -6,10 +6,9 @@ import math
 
 import numpy as np
 
-from world4scorer.driver.controller import FULL_BRAKE_MPS2, FULL_STEER_RAD, FULL_THROTTLE_MPS2, Control
+from world4scorer.driver.controller import FULL_BRAKE_MPS2, FULL_STEER_RAD, FULL_THROTTLE_MPS2, TICK_S, TICK_US, Control
 from world4scorer.scene.observation import EgoState, Vehicle
 
-TICK_S, TICK_US = 0.05, 50_000
 _PEDAL_SHARE, _STEERING_SHARE = TICK_S / (TICK_S + 0.2), TICK_S / (TICK_S + 0.05)
 _STEERING_RAD_PER_S = 1.2
 

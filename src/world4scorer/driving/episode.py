@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from world4scorer.bench2drive.records import Record, route_id
-from world4scorer.driver.controller import Control
-from world4scorer.driving.car import TICK_S
+from world4scorer.driver.controller import TICK_S, Control
 from world4scorer.driving.course import find_course
 from world4scorer.driving.hazards import HAZARDS
 from world4scorer.driving.referee import Referee

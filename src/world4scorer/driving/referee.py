@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from world4scorer.bench2drive.records import INFRACTIONS, MAX_TICKS, SPEED_MESSAGE, score_route
-from world4scorer.driving.car import TICK_S
+from world4scorer.driver.controller import TICK_S
 from world4scorer.driving.world import World
 from world4scorer.kernels import kernel
 from world4scorer.scene.grid import holds, locate

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from world4scorer.cameras.rig import project, standard_rig
-from world4scorer.driving.car import TICK_S
+from world4scorer.driver.controller import TICK_S
 from world4scorer.driving.world import World
 from world4scorer.files import atomic
 from world4scorer.readers.drive import make_boxes

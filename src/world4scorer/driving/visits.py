@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from world4scorer.cameras.rig import standard_rig
-from world4scorer.driver.controller import Controller
-from world4scorer.driving.car import TICK_US
+from world4scorer.driver.controller import TICK_US, Controller
 from world4scorer.driving.episode import Episode
 from world4scorer.driving.expert import Expert
 from world4scorer.driving.pilot import Pilot

@@ -11,8 +11,8 @@ import numpy as np
 
 from world4scorer.cameras.draw import draw_views
 from world4scorer.cameras.rig import standard_rig
-from world4scorer.driver.controller import Control
-from world4scorer.driving.car import TICK_S, Car
+from world4scorer.driver.controller import TICK_S, Control
+from world4scorer.driving.car import Car
 from world4scorer.driving.course import Course
 from world4scorer.kernels import kernel
 from world4scorer.pdm.geometry import axes_of, box_out_of, boxes_touch

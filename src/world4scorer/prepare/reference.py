@@ -78,10 +78,9 @@ def settle_scene(scene: Scene, paced_by_human: bool = False) -> None:
     for metric in scene.metrics:
         judge, index = Judge(scene, metric), METRICS.index(metric)
         plans = [record["reference"][index], *([scene.human_future()[:8]] if paced_by_human else [])]
-        rollouts = np.concatenate([judge.roll_out(plan[None]) for plan in plans])
-        record["reference_progress_m"][index] = judge.apply_rules(rollouts, judge.traffic(rollouts))[
-            "safe_progress_m"
-        ].max()
+        rollouts = [judge.roll_out(plan[None]) for plan in plans]
+        verdicts = [judge.apply_rules(rollout, judge.traffic(rollout))[0] for rollout in rollouts]
+        record["reference_progress_m"][index] = max(verdict["safe_progress_m"] for verdict in verdicts)
         if index == V2:
             record["forgiven"] = judge.human_failures()
 

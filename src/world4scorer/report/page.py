@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -106,8 +105,10 @@ def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) ->
 def _analyses(evaluation: Path, results: dict[str, Any]) -> dict[str, Any]:
     """Those that were made from the evaluation's present pools."""
     folder, found = evaluation / FOLDER, []
-    for run, name in itertools.product(list(results["inputs"]["runs"])[:1], ANALYSES):
-        if finding := read_finding(folder, name, key_of(evaluation / run / "pools")):
+    run = next(iter(results["inputs"]["runs"]), None)
+    key = run and key_of(evaluation / run / "pools")
+    for name in ANALYSES:
+        if key and (finding := read_finding(folder, name, key)):
             found.append({**finding, "figure": base64.b64encode((folder / f"{name}.png").read_bytes()).decode()})
     return {"analyses": found, "figures": figures}
 

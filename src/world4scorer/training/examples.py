@@ -15,7 +15,7 @@ from world4scorer.bank import make_bank, unsafe
 from world4scorer.cameras.views import has_view
 from world4scorer.errors import InputError
 from world4scorer.model.teacher import TARGET_WIDTH, Teacher
-from world4scorer.planner.inputs import input_images, observe_for
+from world4scorer.planner.inputs import network_inputs, observe_for
 from world4scorer.readers.bank_files import LABELS, BankFile
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
@@ -109,13 +109,10 @@ class Examples:
             return self._arrays["images"][list(rows)], self._arrays["status"][list(rows)]
 
         def load(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
-            observation = observe_for(self.settings, scene)
-            return input_images(observation, self.settings.preset), observation.status(
-                self.settings.recipe.route_point_m > 0
-            )
+            return network_inputs([observe_for(self.settings, scene)], self.settings)
 
         images, statuses = zip(*map_in_threads(load, self.scenes(rows)))
-        return np.stack(images), np.stack(statuses)
+        return np.concatenate(images), np.concatenate(statuses)
 
     def scenes(self, rows: Iterable[int]) -> list[Scene]:
         return [self.store[self.tokens[row]] for row in rows]
