@@ -43,6 +43,16 @@ class Recipe:
     future_frames: int = 4  # The future target lies 2 s ahead.
     future_weight: float = 1.0
     route_point_m: float = 0.0  # If positive, the planner is told the point of the route this far ahead.
+    # Beyond the paper. See docs/spatial.md.
+    independent: bool = False  # Each trajectory is scored alone, with the ego status in its state.
+    strict_ttc: bool = False  # Among v2 labels, TTC is v1's, which also looks beyond the plan's end.
+    layout_weight: float = 0.0  # If positive, a layout is predicted, and each trajectory reads it along its path.
+    slide: float = 0.0  # Training images move sideways by up to this share of their width.
+    token_dropout: float = 0.0  # Of the scene tokens that the predictor reads.
+    mined_weight: float = 0.0  # The generator also imitates the bank's best plans.
+    candidate_samples: int = 0  # If positive, only so many of a scene's candidates are labelled at each step.
+    # If positive, so many plans are drawn around the human's at each step. They and the bank count like candidates.
+    fresh_samples: int = 0
 
 
 @dataclass(frozen=True)
@@ -108,7 +118,30 @@ class Preset:
 
 # For a closed loop: labels that know of red lights and oncoming lanes, and the route point.
 _DRIVING = Recipe(name="driving", heads=HEADS[:7], labels="v2", route_point_m=20.0)
-RECIPES = {"paper": Recipe(), "driving": replace(_DRIVING, v2_weights={**_DRIVING.v2_weights, "tlc": 10})}
+_SPATIAL = Recipe(
+    name="spatial",
+    heads=HEADS,
+    labels="v2",
+    # Each metric's own formula, with more weight on safety, since the best-looking plan is the most overrated.
+    v1_weights={"nc": 2, "dac": 2, "ttc": 6, "ep": 5, "comfort": 0.5},
+    v2_weights={"nc": 2, "dac": 1, "ddc": 1, "tlc": 1, "ttc": 5, "ep": 5, "lk": 2, "comfort": 2},
+    inertia=0.029,  # ln(16 / 14) of utility: what EPDMS itself takes off.
+    bank_samples=8,
+    future_weight=0.0,
+    independent=True,
+    strict_ttc=True,
+    layout_weight=20.0,
+    slide=0.036,
+    token_dropout=0.2,
+    mined_weight=1.0,
+    candidate_samples=16,
+    fresh_samples=8,
+)
+RECIPES = {
+    "paper": Recipe(),
+    "spatial": _SPATIAL,
+    "driving": replace(_DRIVING, v2_weights={**_DRIVING.v2_weights, "tlc": 10}),
+}
 _TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
     name="tiny",
     encoder="conv",
@@ -168,7 +201,7 @@ class Settings:
         preset, recipe = self.preset, self.recipe
         values = {**asdict(preset), **asdict(recipe)}
         for name, choices in _CHOICES.items():
-            _named(dict.fromkeys(choices), values[name], name)
+            named(dict.fromkeys(choices), values[name], name)
         for name, value in values.items():
             if isinstance(value, (int, float)) and not 0 <= value < 1e9:
                 raise InputError(f"The setting {name} is {value}; it must be zero or more.")
@@ -176,14 +209,14 @@ class Settings:
             if values[name] < 1:
                 raise InputError(f"The setting {name} must be at least 1.")
         for head in recipe.heads:
-            _named(dict.fromkeys(HEADS if recipe.labels == "v2" else HEADS[:6]), head, f"{recipe.labels} head")
+            named(dict.fromkeys(HEADS if recipe.labels == "v2" else HEADS[:6]), head, f"{recipe.labels} head")
         for weights in (recipe.v1_weights, recipe.v2_weights):
             for head in weights:
-                _named(dict.fromkeys(recipe.heads), head, "head to weight")
-        if recipe.bank_samples > 64:
-            raise InputError("The setting bank_samples must be at most 64.")
-        if preset.jpeg_quality > 100:
-            raise InputError("The setting jpeg_quality must be at most 100.")
+                named(dict.fromkeys(recipe.heads), head, "head to weight")
+        most = {"bank_samples": 64, "jpeg_quality": 100, "slide": 0.25, "token_dropout": 0.9, "fresh_samples": 1024}
+        for name, limit in most.items():
+            if values[name] > limit:
+                raise InputError(f"The setting {name} must be at most {limit}.")
         patch = 14 if preset.encoder == "dinov2" else 1
         if len(preset.image_size) != 2 or any(side < 1 or side % patch for side in preset.input_shape):
             raise InputError(f"image_size less crop_top must be a width and a height, in multiples of {patch}.")
@@ -198,27 +231,33 @@ class Settings:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Settings:
-        return cls(_changed(Preset(), content["preset"]), _changed(Recipe(), content["recipe"]))
+        return cls(changed(Preset(), content["preset"]), changed(Recipe(), content["recipe"]))
 
 
 def make_settings(preset: str, recipe: str | None = None, changes: Sequence[str] = (), **values: Any) -> Settings:
     """Named settings, changed by keywords and by texts such as `width=128` or `image_size=[224,128]`."""
-    size = _named(PRESETS, preset, "preset")
-    method = _named(RECIPES, recipe or size.recipe, "recipe")
+    size = named(PRESETS, preset, "preset")
+    method = named(RECIPES, recipe or size.recipe, "recipe")
     values = {name: value for name, value in values.items() if value is not None}
+    values.update(parse_changes(changes))
+    for name in values:
+        named({**asdict(size), **asdict(method)}, name, "setting")
+    for_method = {name: values.pop(name) for name in list(values) if name not in asdict(size)}
+    return Settings(changed(size, {**values, "recipe": method.name}), changed(method, for_method))
+
+
+def parse_changes(changes: Sequence[str]) -> dict[str, Any]:
+    values = {}
     for change in changes:
         name, _, text = change.partition("=")
         try:
             values[name.strip()] = json.loads(text.replace("True", "true").replace("False", "false"))
         except ValueError:
             values[name.strip()] = text
-    for name in values:
-        _named({**asdict(size), **asdict(method)}, name, "setting")
-    for_method = {name: values.pop(name) for name in list(values) if name not in asdict(size)}
-    return Settings(_changed(size, {**values, "recipe": method.name}), _changed(method, for_method))
+    return values
 
 
-def _named(options: Mapping[str, T], name: str, what: str) -> T:
+def named(options: Mapping[str, T], name: str, what: str) -> T:
     if name not in options:
         close = difflib.get_close_matches(str(name), list(options), 1)
         hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(options)}."
@@ -226,10 +265,10 @@ def _named(options: Mapping[str, T], name: str, what: str) -> T:
     return options[name]
 
 
-def _changed(settings: Any, values: Mapping[str, Any]) -> Any:
+def changed(settings: Any, values: Mapping[str, Any]) -> Any:
     changes = {}
     for name, value in values.items():
-        default = _named(asdict(settings), name, "setting")
+        default = named(asdict(settings), name, "setting")
         value = tuple(value) if isinstance(value, list) else value
         changes[name] = float(value) if isinstance(default, float) and type(value) is int else value
         if type(changes[name]) is not type(default):

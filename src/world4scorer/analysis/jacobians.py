@@ -6,6 +6,7 @@ the Gauss-Newton matrix of the losses.
 
 from __future__ import annotations
 
+import copy
 import warnings
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from torch.nn import functional
 from world4scorer.analysis.finding import BLUE, GREY, Claim, Estimator, Finding, Lacking, Row, plot_rows
 from world4scorer.analysis.pool import Pool
 from world4scorer.analysis.probe import Probe, chunks, spread
-from world4scorer.model.network import World4Scorer
+from world4scorer.model.network import Seen, World4Scorer
 from world4scorer.planner.selection import utility
 from world4scorer.settings import MULTIPLIERS, Recipe
 
@@ -32,19 +33,17 @@ _STEP = 1e-4  # The length of the finite difference's step.
 class Outputs:
     """One scene's logits and unit readout as a function of the chosen parameters, in float64."""
 
-    def __init__(self, network: World4Scorer, tokens: Tensor, status: Tensor, plans: Tensor, logged: Tensor) -> None:
-        self._network, self._tokens, self._ego = network, tokens, network.ego_token(status)
-        self._queries = [network.pose_code.encode(poses, status) for poses in (plans, logged)]
+    def __init__(self, network: World4Scorer, seen: Seen, plans: Tensor, logged: Tensor) -> None:
+        self._network, self._seen = network, seen
+        self._inputs = [network.predictor_inputs(seen, poses) for poses in (plans, logged)]
         last = len(network.predictor.blocks) - 1
         self._names = ["norm.weight", "norm.bias", *[f"blocks.{last}.fc2.bias"] * (last >= 0)]
         self.start = torch.stack([network.predictor.get_parameter(name) for name in self._names]).flatten()
 
     def __call__(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         network, changed = self._network, dict(zip(self._names, theta.chunk(len(self._names))))
-        context = (self._tokens, self._ego if network.preset.ego_in_queries else None, None)
-        states, logged = (functional_call(network.predictor, changed, (one, *context))[0] for one in self._queries)
-        logits = torch.cat([head(states + self._ego) for head in network.score_heads.values()], dim=-1)
-        return logits, functional.normalize(network.future_readout(logged[0]), dim=0)
+        states, logged = (functional_call(network.predictor, changed, inputs) for inputs in self._inputs)
+        return network.logits(states, self._seen)[0], functional.normalize(network.future_readout(logged[0, 0]), dim=0)
 
 
 class Linearised(NamedTuple):
@@ -80,14 +79,14 @@ def jacobians(pool: Pool) -> Finding:
     recipe, probe = settings.recipe, Probe(run)
     if not (scenes := spread([pool.store[token] for token in pool.tokens if pool.store[token].has_human], SCENES)):
         raise Lacking("no scene has a logged trajectory to query the readout with. Evaluate on recorded scenes.")
-    seen = [probe.see(part) for part in chunks(scenes, "Encoding")]
-    tokens, status = (torch.cat(parts) for parts in zip(*seen))
-    logged = torch.from_numpy(np.array([scene.human_future()[None, :8] for scene in scenes]))
-    inputs = [x.cpu().double() for x in (tokens, status, probe.network.generate(tokens, status), logged)]
-    network, found, sums = probe.network.cpu().double(), list[Linearised](), 0.0
-    for part in chunks(range(len(scenes)), "Jacobians"):
-        for row in part:
-            one = linearise(Outputs(network, *(x[row : row + 1] for x in inputs)), recipe)
+    network, found, sums = copy.deepcopy(probe.network).cpu().double(), list[Linearised](), 0.0
+    for part in chunks(scenes, "Jacobians"):
+        seen = probe.see(part)
+        logged = torch.from_numpy(np.array([scene.human_future()[None, :8] for scene in part]))
+        inputs = (probe.network.generate(seen), logged, *seen)
+        for row in range(len(part)):
+            plans, own, *frame = (x if x is None else x[row : row + 1].cpu().double() for x in inputs)
+            one = linearise(Outputs(network, Seen(*frame), plans, own), recipe)  # type: ignore[arg-type]
             sums = sums + np.array([one.outcome, recipe.future_weight * one.future]) / len(scenes)
             found.append(one._replace(outcome=np.empty(0), future=np.empty(0)))
     outcome, future = np.asarray(sums)

@@ -53,7 +53,8 @@ class Pool:
         run, settings = self.model()
         # An imported checkpoint has no record of its coverage.
         if not (settings.recipe.future_weight and read_run(run)[1].get("coverage", {"future": 1})["future"]):
-            raise Lacking("the run never had a future target, so its readout means nothing. Train with future images.")
+            advice = "with future images" if settings.recipe.future_weight else "with --recipe paper"
+            raise Lacking(f"the run never had a future target, so its readout means nothing. Train {advice}.")
         return run, settings
 
     def model(self) -> tuple[Path, Settings]:

@@ -57,7 +57,9 @@ class Retraining:
         pool.true("v1")
         recipe = base.recipe
         if not (recipe.future_weight and recipe.future_frames and recipe.bank_weight) or recipe.shuffle != "none":
-            raise Lacking("the run is itself an ablation. Evaluate one with its anchor, its bank and true labels.")
+            raise Lacking(
+                "it needs a run with the paper's anchor, its bank and true labels. Train with --recipe paper."
+            )
         if "no_anchor" in names:
             with_future(self.training, list(self.training), 1)
         base = replace(base, preset=replace(base.preset, seed=0, steps=self.steps or base.preset.steps))
@@ -95,8 +97,8 @@ def _judge(probe: Probe, store: SceneStore, tokens: list[str], rows: range) -> d
     """The hard pool is a fresh bank: the same 64 plans for every run, about a third of them unsafe."""
     scenes, found = [store[tokens[row]] for row in rows], {}
     seen, hard = probe.see(scenes), np.array([make_bank(scene, "v1", _HARD_SEED)[0] for scene in scenes])
-    for name, plans in zip(POOLS, (probe.network.generate(*seen), probe.tensor(hard))):
-        utility, truth = probe.utilities(*seen, plans), true_outcomes(scenes, plans.cpu().numpy(), "v1")[..., 0]
+    for name, plans in zip(POOLS, (probe.network.generate(seen), probe.tensor(hard))):
+        utility, truth = probe.utilities(seen, plans), true_outcomes(scenes, plans.cpu().numpy(), "v1")[..., 0]
         found[f"{name}_pdms"] = 100 * pick(truth, utility.argmax(axis=1))
         found[f"{name}_right"], found[f"{name}_pairs"] = ordered_pairs(utility, truth)
     return found

@@ -118,9 +118,9 @@ def _predictions(probe: Probe, scenes: Sequence[Scene]) -> Tensor:
     """Unit vectors (QUERIES, scenes, 384). Each trajectory is queried alone, as in training."""
     found = []
     for part in chunks(scenes, "Predicting"):
-        tokens, status = probe.see(part)
-        plans = probe.network.generate(tokens, status)
+        seen = probe.see(part)
+        plans = probe.network.generate(seen)
         x, y = plans[:, :, AHEAD - 1, 0], plans[:, :, AHEAD - 1, 1]
-        picks = (probe.utilities(tokens, status, plans).argmax(axis=1), y.argmax(1), y.argmin(1), x.argmin(1))
-        found.append(torch.stack([probe.network.future(tokens, status, plans[range(len(part)), k]) for k in picks]))
+        picks = (probe.utilities(seen, plans).argmax(axis=1), y.argmax(1), y.argmin(1), x.argmin(1))
+        found.append(torch.stack([probe.network.future(seen, plans[range(len(part)), k]) for k in picks]))
     return functional.normalize(torch.cat(found, dim=1), dim=-1)

@@ -9,6 +9,7 @@ import typer
 from world4scorer.cli.analyze import analyze
 from world4scorer.cli.bench2drive import carla_agent, serve, summarise
 from world4scorer.cli.compare import compare
+from world4scorer.cli.cube import cube
 from world4scorer.cli.demo import demo
 from world4scorer.cli.drive import drive, visit
 from world4scorer.cli.evaluate import evaluate
@@ -21,6 +22,10 @@ from world4scorer.cli.town import town
 from world4scorer.cli.train import train
 from world4scorer.errors import InputError
 
+_EXTRAS = {
+    **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "export"),
+    **dict.fromkeys(("h5py", "hdf5plugin", "mujoco", "ogbench"), "cube"),
+}
 app = typer.Typer(
     help="World4Scorer: train, evaluate and score driving planners on NAVSIM.",
     no_args_is_help=True,
@@ -30,7 +35,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town),
-    *(analyze, drive, visit, summarise, carla_agent, serve),
+    *(analyze, drive, visit, summarise, carla_agent, serve, cube),
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"), hidden=command is serve)(command)
 
@@ -45,5 +50,6 @@ def main() -> None:
         # torch puts a loader worker's whole traceback in front of its message.
         sys.exit(f"Error: {str(error).rpartition('InputError: ')[2].strip()}")
     except ModuleNotFoundError as error:
-        extra = " Install the extra `export`." * str(error.name).startswith("onnx")
-        sys.exit(f"Error: this command needs the package {error.name}, which is not installed.{extra}")
+        extra = _EXTRAS.get(str(error.name).partition(".")[0])
+        advice = f" Install the extra `{extra}`: in a clone, pip install '.[{extra}]'" if extra else ""
+        sys.exit(f"Error: this command needs the package {error.name}, which is not installed.{advice}")

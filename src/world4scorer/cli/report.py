@@ -7,7 +7,7 @@ from world4scorer.errors import InputError
 
 
 def report(
-    evaluation: Annotated[Path, Argument(help="A folder written by `w4s evaluate` or `w4s drive`.")],
+    evaluation: Annotated[Path, Argument(help="A folder written by `w4s evaluate`, `drive` or `cube`.")],
     out: Annotated[Optional[Path], Option(help="Default: report.html in that folder.")] = None,
     token: Annotated[Optional[list[str]], Option(help="Show this scene instead of the worst; repeatable.")] = None,
     scenes: Annotated[Optional[Path], Option(help="The scene store, if it has moved since.")] = None,

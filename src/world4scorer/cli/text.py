@@ -65,3 +65,12 @@ def driving(summary: Mapping[str, Any]) -> str:
         for name, found in summary["abilities"].items()
     ]
     return table(rows) + "\n\n" + table([row[: 3 + bool(missing)] for row in abilities])
+
+
+def manipulation(results: Mapping[str, Any]) -> str:
+    arms = ("do_nothing", "random", "baseline", "outcome")
+    rows = [["success, %", "tasks", *(arm.replace("_", " ") for arm in arms), "gain [95%]"]]
+    for name, own in (("all", results), ("not solved at the start", results["unsolved"])):
+        gain = points(own.get("gain"), own.get("interval"), "+")
+        rows.append([name, str(own["tasks"]), *(points(own.get(arm)) for arm in arms), gain])
+    return f"{table(rows)}\nThe outcome score's weight is {results['weight']}, chosen on the tuning seeds."

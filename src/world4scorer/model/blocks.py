@@ -36,19 +36,21 @@ class Attention(nn.Module):
 
 
 class DecoderBlock(nn.Module):
-    """Queries attend to each other, then to the scene tokens."""
+    """Queries attend to each other, unless they are `independent`, and then to the scene tokens."""
 
-    def __init__(self, preset: Preset) -> None:
+    def __init__(self, preset: Preset, independent: bool = False) -> None:
         super().__init__()
-        width = preset.width
-        self.self_norm, self.self_attention = nn.LayerNorm(width), Attention(width)
+        width, self.independent = preset.width, independent
+        if not independent:
+            self.self_norm, self.self_attention = nn.LayerNorm(width), Attention(width)
         self.query_norm, self.scene_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.cross_attention, self.mlp_norm = Attention(width), nn.LayerNorm(width)
         self.fc1, self.fc2 = nn.Linear(width, preset.hidden), nn.Linear(preset.hidden, width)
         self.dropout, self.drop_path = nn.Dropout(preset.dropout), preset.drop_path
 
     def forward(self, x: Tensor, scene: Tensor, mask: Tensor | None = None) -> Tensor:
-        x = x + self._branch(self.self_attention(self.self_norm(x), mask=mask))
+        if not self.independent:
+            x = x + self._branch(self.self_attention(self.self_norm(x), mask=mask))
         x = x + self._branch(self.cross_attention(self.query_norm(x), self.scene_norm(scene)))
         return x + self._branch(self.fc2(self.dropout(functional.gelu(self.fc1(self.mlp_norm(x))))))
 

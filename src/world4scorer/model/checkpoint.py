@@ -28,9 +28,9 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
         raise InputError(f"Cannot read the checkpoint {path}: {error}") from error
 
 
-def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) -> None:
+def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path, prefix: str = "") -> None:
     try:
-        network.load_state_dict(weights)
+        network.load_state_dict({name[len(prefix) :]: weights[name] for name in weights if name.startswith(prefix)})
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the run's settings: {str(error)[:400]}") from error
 

@@ -1,4 +1,7 @@
-"""Encoders: normalised images (batch, camera, 3, height, width) to scene tokens (batch, camera x token, width)."""
+"""Encoders: normalised images (batch, camera, 3, height, width) to scene tokens (batch, camera x token, width).
+
+Each also gives feature maps (batch x camera, channels, rows, columns), whose shapes it lists in `map_shapes`.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from world4scorer.scene.observation import CAMERAS
 from world4scorer.settings import BACKBONE, Preset
 
 _QUERY_BLOCK = 256  # Their attention weights stay in the cache.
+Encoded = tuple[Tensor, list[Tensor]]
 
 
 def normalise(images: Tensor) -> Tensor:
@@ -90,8 +94,9 @@ class DinoEncoder(nn.Module):
         width = self.backbone.embed_dim
         self.scene_tokens = nn.Parameter(torch.randn(1, len(CAMERAS), preset.scene_tokens, width) * 1e-6)
         self.neck, self.run_block = nn.Linear(width, preset.width), _vit_block
+        self.map_shapes = [(width, *self.backbone.patch_embed.grid_size)]
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Encoded:
         vit, batch = self.backbone, len(images)
         patches = vit.patch_embed(images.flatten(0, 1)) + vit.pos_embed
         scene = self.scene_tokens.expand(batch, -1, -1, -1).flatten(0, 1)
@@ -99,9 +104,10 @@ class DinoEncoder(nn.Module):
         tokens, (*earlier, last) = torch.cat([scene, prefix, patches], dim=1), vit.blocks
         for block in earlier:
             tokens = self.run_block(block, tokens, None)
+        features = last.norm1(tokens[:, -patches.shape[1] :]).mT.unflatten(2, vit.patch_embed.grid_size)
         tokens = _vit_block(last, tokens, scene.shape[1])  # Nothing reads the other tokens after it.
         with torch.autocast(images.device.type, enabled=False):
-            return self.neck(vit.norm(tokens.float())).unflatten(0, (batch, -1)).flatten(1, 2)
+            return self.neck(vit.norm(tokens.float())).unflatten(0, (batch, -1)).flatten(1, 2), [features]
 
     @torch.no_grad()
     def fold(self) -> None:
@@ -127,12 +133,14 @@ class ConvEncoder(nn.Module):
             nn.ReLU(True),
         ]
         height, columns = height // patch, columns // patch
+        fine = before, height, columns
         for channels in preset.channels[1:]:
+            fine = before, height, columns
             stride = 2 if channels > before else 1
             layers += [nn.Conv2d(before, channels, 3, stride, 1, bias=False), nn.BatchNorm2d(channels), nn.ReLU(True)]
             height, columns, before = -(-height // stride), -(-columns // stride), channels
         self.stem, width = nn.Sequential(*layers), preset.width
-        self.neck = nn.Linear(before, width)
+        self.neck, self.map_shapes = nn.Linear(before, width), [fine, (width, height, columns)]
         self.position = nn.Parameter(torch.randn(len(CAMERAS), height * columns, width) * 0.5)
         self.scene_tokens = nn.Parameter(torch.randn(len(CAMERAS), preset.scene_tokens, width) * 0.5)
         self.mix = nn.Sequential(
@@ -143,13 +151,15 @@ class ConvEncoder(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, preset.hidden), nn.GELU(), nn.Linear(preset.hidden, width)
         )
 
-    def forward(self, images: Tensor) -> Tensor:
-        batch = len(images)
-        patches = self.neck(self.stem(images.flatten(0, 1)).flatten(2).mT) + self.position.repeat(batch, 1, 1)
+    def forward(self, images: Tensor) -> Encoded:
+        batch, split = len(images), max(len(self.stem) - 3, 3)  # Before the last stage.
+        fine = self.stem[:split](images.flatten(0, 1))
+        patches = self.neck(self.stem[split:](fine).flatten(2).mT) + self.position.repeat(batch, 1, 1)
         patches = patches + self.mix(patches)
         tokens = self.scene_tokens.repeat(batch, 1, 1)
         tokens = tokens + self.read(tokens, self.patch_norm(patches))
-        return (tokens + self.mlp(tokens)).unflatten(0, (batch, -1)).flatten(1, 2)
+        coarse = patches.mT.unflatten(2, self.map_shapes[1][1:])
+        return (tokens + self.mlp(tokens)).unflatten(0, (batch, -1)).flatten(1, 2), [fine, coarse]
 
 
 class BlindEncoder(nn.Module):
@@ -158,12 +168,13 @@ class BlindEncoder(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
         self.scene_tokens = nn.Parameter(torch.randn(len(CAMERAS) * preset.scene_tokens, preset.width) * 0.5)
+        self.map_shapes: list[tuple[int, int, int]] = []
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.scene_tokens.expand(len(images), -1, -1)
+    def forward(self, images: Tensor) -> Encoded:
+        return self.scene_tokens.expand(len(images), -1, -1), []
 
 
-def make_encoder(preset: Preset, pretrained: bool) -> nn.Module:
+def make_encoder(preset: Preset, pretrained: bool) -> DinoEncoder | ConvEncoder | BlindEncoder:
     if preset.encoder == "dinov2":
         return DinoEncoder(preset, pretrained)
     return ConvEncoder(preset) if preset.encoder == "conv" else BlindEncoder(preset)

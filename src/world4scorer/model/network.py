@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from world4scorer.model.blocks import DecoderBlock
 from world4scorer.model.encoder import DinoEncoder, make_encoder, normalise
+from world4scorer.model.layout import CHANNELS, GLANCES, Layout, glance
 from world4scorer.model.precision import half_precision
 from world4scorer.model.teacher import TARGET_WIDTH
 from world4scorer.scene.observation import STATUS_VELOCITY, STATUS_WIDTH
-from world4scorer.settings import Preset, Settings
+from world4scorer.settings import Preset, Recipe, Settings
 
 POSES = 8
 # For `residual_poses`: typical sizes of the ego status, and of a plan's offset from constant velocity after 4 s.
 _STATUS_SCALE = (1.0, 1.0, 1.0, 5.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)
 _OFFSET_SCALE = (8.0, 4.0, 0.4)
-_ROUTE_SCALE_M = 20.0
+_ROUTE_SCALE_M, _VIEW_SCALE = 20.0, 0.02
+
+
+class Seen(NamedTuple):
+    """A batch of frames, encoded."""
+
+    tokens: Tensor  # (batch, n, width)
+    status: Tensor  # (batch, 11), or (batch, 13) with a route point, as made by `Observation.status`
+    layout: Tensor | None = None  # Logits on the fan, if the recipe has them.
+    view: Tensor | None = None  # (batch, 2), in training: whether the images were mirrored, and how far they slid.
 
 
 class PoseCode(nn.Module):
@@ -65,18 +77,17 @@ class Generator(nn.Module):
 
 
 class Predictor(nn.Module):
-    """One state per trajectory. The trajectories of one call attend to each other."""
+    """One state per trajectory. In the paper, the trajectories of one call attend to each other."""
 
-    def __init__(self, preset: Preset) -> None:
+    def __init__(self, preset: Preset, recipe: Recipe) -> None:
         super().__init__()
-        self.query = nn.Sequential(
-            nn.Linear(POSES * 3, preset.hidden), nn.ReLU(), nn.Linear(preset.hidden, preset.width)
-        )
-        self.blocks = nn.ModuleList(DecoderBlock(preset) for _ in range(preset.predictor_blocks))
-        self.norm = nn.LayerNorm(preset.width)
+        inputs = POSES * 3 + GLANCES * CHANNELS * bool(recipe.layout_weight)
+        self.query = nn.Sequential(nn.Linear(inputs, preset.hidden), nn.ReLU(), nn.Linear(preset.hidden, preset.width))
+        self.blocks = nn.ModuleList(DecoderBlock(preset, recipe.independent) for _ in range(preset.predictor_blocks))
+        self.norm, self.token_dropout = nn.LayerNorm(preset.width), recipe.token_dropout
 
     def forward(self, trajectories: Tensor, scene: Tensor, ego: Tensor | None, mask: Tensor | None) -> Tensor:
-        x = self.query(trajectories)
+        x, scene = self.query(trajectories), functional.dropout(scene, self.token_dropout, self.training)
         x = x if ego is None else x + ego[:, None]
         for block in self.blocks:
             x = block(x, scene, mask)
@@ -84,30 +95,35 @@ class Predictor(nn.Module):
 
 
 class World4Scorer(nn.Module):
-    """`status` is (batch, 11), or (batch, 13) with a route point, as made by `Observation.status`."""
-
     status_scale: Tensor
 
     def __init__(self, settings: Settings, pretrained: bool = False) -> None:
         super().__init__()
-        self.preset, width = settings.preset, settings.preset.width
-        preset, routed = self.preset, settings.recipe.route_point_m > 0
-        self.encoder = make_encoder(preset, pretrained)
+        preset, recipe = self.preset, self.recipe = settings.preset, settings.recipe
+        self.encoder, width, routed = make_encoder(preset, pretrained), preset.width, recipe.route_point_m > 0
         scale = _STATUS_SCALE if preset.residual_poses else (1.0,) * STATUS_WIDTH
         self.register_buffer("status_scale", torch.tensor(scale + (_ROUTE_SCALE_M,) * 2 * routed), persistent=False)
         self.ego_encoder = nn.Linear(len(self.status_scale), width)
         self.pose_code, self.generator, self.predictor = (
             PoseCode(preset.residual_poses),
             Generator(preset),
-            Predictor(preset),
+            Predictor(preset, recipe),
         )
+
+        def hidden_layer(wanted: bool) -> list[nn.Module]:
+            return [nn.Linear(width, preset.hidden), nn.ReLU()] if wanted else []
+
+        # The paper gives each head a hidden layer of its own.
+        self.score_trunk = nn.Sequential(*hidden_layer(recipe.independent))
         self.score_heads = nn.ModuleDict(
             {
-                head: nn.Sequential(nn.Linear(width, preset.hidden), nn.ReLU(), nn.Linear(preset.hidden, 1))
-                for head in settings.recipe.heads
+                head: nn.Sequential(*hidden_layer(not recipe.independent), nn.Linear(preset.hidden, 1))
+                for head in recipe.heads
             }
         )
         self.future_readout = nn.Linear(width, TARGET_WIDTH)
+        self.layout = Layout(self.encoder.map_shapes, width) if recipe.layout_weight else None
+        self.view_encoder = nn.Parameter(torch.zeros(2, width)) if recipe.slide else None
         # At inference only the ViT is worth running in half precision. All that follows it stays in float32.
         self.half_encoder = preset.mixed_precision and preset.encoder == "dinov2"
 
@@ -124,46 +140,64 @@ class World4Scorer(nn.Module):
             self.compile_encoder()
         return self.eval().requires_grad_(False)
 
-    def encode(self, images: Tensor) -> Tensor:
-        """Scene tokens for inference, from uint8 images (batch, camera, height, width, 3)."""
+    def encode(self, images: Tensor, status: Tensor) -> Seen:
+        """For inference, from uint8 images (batch, camera, height, width, 3)."""
         with half_precision(str(images.device), self.half_encoder):
-            return self.encoder(normalise(images))
+            tokens, maps = self.encoder(normalise(images))
+        return self.lay_out(Seen(tokens, status), maps)
 
-    def ego_token(self, status: Tensor) -> Tensor:
-        return self.ego_encoder(status / self.status_scale)
+    def lay_out(self, seen: Seen, maps: list[Tensor]) -> Seen:
+        """Add the layout, if the recipe has one, from the encoder's feature maps."""
+        if self.layout is None:
+            return seen
+        layout, tokens = self.layout([features.to(seen.tokens.dtype) for features in maps], self.ego_token(seen))
+        return seen._replace(tokens=torch.cat([seen.tokens, tokens], dim=1), layout=layout)
 
-    def generate(self, scene: Tensor, status: Tensor) -> Tensor:
+    def ego_token(self, seen: Seen) -> Tensor:
+        ego = self.ego_encoder(seen.status / self.status_scale)
+        if seen.view is None or self.view_encoder is None:
+            return ego
+        return ego + seen.view[:, :1] * self.view_encoder[0] + seen.view[:, 1:] / _VIEW_SCALE * self.view_encoder[1]
+
+    def generate(self, seen: Seen) -> Tensor:
         """Candidates (batch, n, 8, 3)."""
-        return self.pose_code.decode(self.generator(scene, self.ego_token(status)), status)
+        return self.pose_code.decode(self.generator(seen.tokens, self.ego_token(seen)), seen.status)
 
-    def states(self, scene: Tensor, status: Tensor, *sets: Tensor) -> Tensor:
-        """The states (batch, n, width) of sets of trajectories, joined in order. Sets do not see each other.
-
-        No gradient goes back to the trajectories, so outcomes never bend the generator's outputs.
-        """
-        mask = None
-        if len(sets) > 1:
-            owner = torch.cat([torch.full((poses.shape[1],), k, device=scene.device) for k, poses in enumerate(sets)])
+    def predictor_inputs(self, seen: Seen, *sets: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        """No gradient goes back to the trajectories, so outcomes never bend the generator's outputs."""
+        poses, mask = torch.cat(sets, dim=1).detach(), None
+        if len(sets) > 1 and not self.recipe.independent:
+            owner = torch.cat([torch.full((own.shape[1],), k, device=poses.device) for k, own in enumerate(sets)])
             mask = torch.where(owner[:, None] == owner, 0.0, -torch.inf)
-        ego = self.ego_token(status) if self.preset.ego_in_queries else None
-        return self.predictor(self.pose_code.encode(torch.cat(sets, dim=1).detach(), status), scene, ego, mask)
+        ego = self.ego_token(seen) if self.preset.ego_in_queries or self.recipe.independent else None
+        queries = self.pose_code.encode(poses, seen.status)
+        if seen.layout is not None:
+            slide = 0.0 if seen.view is None else seen.view[:, 1, None, None]
+            queries = torch.cat([queries, glance(seen.layout, poses, slide)], dim=-1)
+        return queries, seen.tokens, ego, mask
 
-    def logits(self, states: Tensor, status: Tensor) -> Tensor:
+    def states(self, seen: Seen, *sets: Tensor) -> Tensor:
+        """The states (batch, n, width) of sets of trajectories, joined in order. Sets do not see each other."""
+        return self.predictor(*self.predictor_inputs(seen, *sets))
+
+    def logits(self, states: Tensor, seen: Seen) -> Tensor:
         """(batch, n, heads), in the order of the recipe's heads."""
         with nullcontext() if self.preset.half_heads else torch.autocast(states.device.type, enabled=False):
-            x = (states if self.preset.half_heads else states.float()) + self.ego_token(status)[:, None]
-            return torch.cat([head(x) for head in self.score_heads.values()], dim=-1).float()
+            x = states if self.preset.half_heads else states.to(seen.status.dtype)
+            x = self.score_trunk(x + self.ego_token(seen)[:, None])
+            return torch.cat([head(x) for head in self.score_heads.values()], dim=-1).to(seen.status.dtype)
 
-    def future(self, scene: Tensor, status: Tensor, trajectory: Tensor) -> Tensor:
+    def future(self, seen: Seen, trajectory: Tensor) -> Tensor:
         """The predicted future target (batch, 384) for one trajectory (batch, 8, 3). It never trains the encoder."""
-        return self.future_readout(self.states(scene.detach(), status, trajectory[:, None])[:, 0]).float()
+        frozen = Seen(*(part if part is None else part.detach() for part in seen))  # type: ignore[arg-type]
+        return self.future_readout(self.states(frozen, trajectory[:, None])[:, 0]).float()
 
     def forward(self, images: Tensor, status: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Candidates, logits and states."""
-        scene = self.encode(images)
-        candidates = self.generate(scene, status)
-        states = self.states(scene, status, candidates)
-        return candidates, self.logits(states, status), states
+        seen = self.encode(images, status)
+        candidates = self.generate(seen)
+        states = self.states(seen, candidates)
+        return candidates, self.logits(states, seen), states
 
     @torch.no_grad()
     def predict(self, images: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

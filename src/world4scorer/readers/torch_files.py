@@ -14,7 +14,13 @@ import numpy as np
 from world4scorer.errors import InputError
 from world4scorer.readers.pickles import MAX_BYTES, Record
 
-_DTYPES = {"FloatStorage": "<f4", "HalfStorage": "<f2", "DoubleStorage": "<f8", "BFloat16Storage": "<u2"}
+_DTYPES = {
+    "LongStorage": "<i8",
+    "FloatStorage": "<f4",
+    "HalfStorage": "<f2",
+    "DoubleStorage": "<f8",
+    "BFloat16Storage": "<u2",
+}
 
 
 class _Ignored(Record):
@@ -72,7 +78,7 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
 
 def _read_tensor(archive: zipfile.ZipFile, folder: str, name: str, tensor: Any) -> np.ndarray:
     if not isinstance(tensor, _Tensor) or tensor.args[0][0] not in _DTYPES:
-        raise ValueError(f"{name} is not a tensor of floats")
+        raise ValueError(f"{name} is not a tensor of floats or of int64")
     (kind, key), offset, shape, strides = tensor.args[:4]
     data, dtype = archive.read(f"{folder}/{key}"), np.dtype(_DTYPES[kind])
     # In Python's integers, since NumPy's own check of a view overflows.

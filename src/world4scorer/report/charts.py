@@ -28,6 +28,8 @@ _CURVES = (
     ("losses", "score", "Score loss"),
     ("losses", "bank", "Bank loss"),
     ("losses", "future", "Future loss"),
+    ("losses", "mined", "Loss on mined targets"),
+    ("losses", "layout", "Layout loss"),
 )
 _BINS = 10
 

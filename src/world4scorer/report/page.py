@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from world4scorer.analysis.folder import ANALYSES, FOLDER, figures, read_finding
 from world4scorer.arrays import key_of, open_arrays
 from world4scorer.bench2drive.records import faults
+from world4scorer.cube import folder as cube
 from world4scorer.driving.folder import read_drive, read_route
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION
@@ -36,9 +37,12 @@ WORST, SAMPLED, ROUTES = 100, 50, 100
 def write_report(
     folder: Path, out: Path, tokens: Sequence[str] = (), scenes: Path | None = None, drives: Sequence[Path] = ()
 ) -> None:
-    """The page of an evaluation or of a drive, with any further `drives` on it."""
-    if (folder / INDEX).is_file() and "_checkpoint" in read_json(folder / INDEX):
+    """The page of an evaluation, a drive or a cube experiment, with any further `drives` on it."""
+    found = read_json(folder / INDEX) if (folder / INDEX).is_file() else {}
+    if "_checkpoint" in found:
         content, drives = {"title": "Closed-loop driving"}, [folder, *drives]
+    elif isinstance(found, dict) and found.get("format") == cube.FORMAT:
+        content = _cube(folder)
     else:
         content = _evaluation(folder, tokens, scenes)
     environment = Environment(loader=PackageLoader("world4scorer.report"), autoescape=True, undefined=StrictUndefined)
@@ -46,6 +50,15 @@ def write_report(
     page = environment.get_template("page.html").render(**content, **_drives(drives))
     with atomic(out) as temporary:
         temporary.write_text(page, encoding="utf-8")
+
+
+def _cube(folder: Path) -> dict[str, Any]:
+    clip = base64.b64encode((folder / cube.CLIP).read_bytes()).decode() if (folder / cube.CLIP).exists() else ""
+    return {
+        "title": "OGBench-Cube",
+        "cube": read_document(folder / cube.INDEX, cube.FORMAT, cube.VERSION),
+        "clip": clip,
+    }
 
 
 def _drives(folders: Sequence[Path]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from pytorch_lightning.loggers import Logger
 from tqdm import tqdm
 
 from world4scorer.model.checkpoint import load_tensors, load_weights, save_tensors
+from world4scorer.model.optimiser import optimiser_tensors, restore_optimiser
 from world4scorer.planner.run import RESUME, WEIGHTS, write_run
 from world4scorer.progress import note
 from world4scorer.training.module import Training
@@ -23,7 +24,7 @@ from world4scorer.training.ranks import from_all
 
 SAVE_EVERY_S = 600.0
 _CURVE_POINTS = 100
-_LOSSES = ("imitation", "score", "bank", "future")
+_LOSSES = ("imitation", "score", "bank", "future", "mined", "layout")
 
 
 def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
@@ -31,18 +32,11 @@ def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
     if (folder / RESUME).exists():
         tensors = load_tensors(folder / RESUME)
         training.first_step = int(tensors.pop("step"))
-        weights = {
-            name.removeprefix("network."): value for name, value in tensors.items() if name.startswith("network.")
-        }
-        load_weights(training.network, weights, folder / RESUME)
-        state: dict[int, dict[str, torch.Tensor]] = {}
+        load_weights(training.network, tensors, folder / RESUME, "network.")
+        restore_optimiser(training.optimiser, tensors)
         for name, value in tensors.items():
             if name.startswith("scaler."):
                 training.scaler_state[name.removeprefix("scaler.")] = value.item()
-            if name.startswith("optimiser."):
-                _, index, key = name.split(".")
-                state.setdefault(int(index), {})[key] = value
-        training.optimiser.load_state_dict({**training.optimiser.state_dict(), "state": state})
         note(f"Resuming {folder} at step {training.first_step:,}.")
     for curve in ("losses", "validation"):
         record[curve] = [point for point in record[curve] if point["step"] <= training.first_step]
@@ -127,9 +121,7 @@ class Keeper(Callback):
         training = self._training
         if not self._first:
             return
-        tensors = {f"network.{name}": value for name, value in training.network.state_dict().items()}
-        for index, state in training.optimiser.state_dict()["state"].items():
-            tensors.update({f"optimiser.{index}.{key}": value for key, value in state.items()})
+        tensors = {**training.network.state_dict(prefix="network."), **optimiser_tensors(training.optimiser)}
         for name, value in self._trainer.precision_plugin.state_dict().items():  # fp16's loss scale.
             tensors[f"scaler.{name}"] = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
         write_run(self._folder, self._record)

@@ -1,4 +1,4 @@
-"""What training needs of each scene: inputs, imitation targets, bank and future target."""
+"""What training needs of each scene: inputs, imitation targets, bank, future target and layout."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.scene.tables import checksum
 from world4scorer.settings import Settings
+from world4scorer.training.layout_target import layout_target
 from world4scorer.workers import map_in_threads
 
 # Examples that fit are made once, beforehand. The loader makes larger sets as it goes, so training starts at once.
@@ -57,6 +58,8 @@ class Examples:
         preset, recipe = settings.preset, settings.recipe
         if bank and not set(recipe.heads) <= set(LABELS):
             raise InputError(f"The bank file has labels for {', '.join(LABELS)} only.")
+        if bank and (recipe.mined_weight or recipe.fresh_samples):
+            raise InputError("A bank file goes with neither mined targets nor fresh samples.")
         ahead, self.has_future = recipe.future_frames, np.zeros(len(tokens), bool)
         if recipe.future_weight:
             self.has_future[:training] = [has_view(store[token], ahead) for token in tokens[:training]]
@@ -122,6 +125,8 @@ class Examples:
         for scene in self.scenes(rows):
             future = scene.human_future()
             found.append({"targets": np.array([future[:8], long_target(future)], np.float32), **self._bank_of(scene)})
+            if self.settings.recipe.layout_weight:
+                found[-1]["layout"] = layout_target(scene)
         arrays = {name: np.stack([example[name] for example in found]) for name in found[0]}
         arrays["images"], arrays["status"] = self.inputs(rows)
         return {**arrays, **(self._futures(rows) if self._teacher else {})}
@@ -136,7 +141,8 @@ class Examples:
             plans, verdicts = make_bank(scene, recipe.labels, self.settings.preset.seed)
             valid = np.ones(len(plans), bool)
         labels = np.array([verdicts[head] for head in recipe.heads], np.float32).T
-        return {"bank": plans, "bank_labels": labels, "bank_valid": valid, "bank_unsafe": unsafe(verdicts) & valid}
+        bank = {"bank": plans, "bank_labels": labels, "bank_valid": valid, "bank_unsafe": unsafe(verdicts) & valid}
+        return {**bank, "bank_scores": verdicts["score"].astype(np.float32)} if recipe.mined_weight else bank
 
     def _futures(self, rows: Any) -> Arrays:
         """The teacher's view of the future front image wherever that is on disk, and zero elsewhere."""

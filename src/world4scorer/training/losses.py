@@ -1,4 +1,7 @@
-"""The paper's four losses, and its one augmentation. Logits and labels are (batch, n, heads)."""
+"""The paper's four losses and its one augmentation, and what recipe `spatial` adds.
+
+Logits and labels are (batch, n, heads).
+"""
 
 from __future__ import annotations
 
@@ -8,13 +11,54 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from world4scorer.cameras.fan import BEARINGS, LAYOUT_CHANNELS
+
 BANK_HEAD_WEIGHT, BANK_PROGRESS_WEIGHT = 0.2, 0.1
+STRAY_WEIGHT = 0.3
+FRESH_BLEND, FRESH_ALONG_M, FRESH_ACROSS_M = 0.65, 3.0, 0.5
 
 
 def imitation_loss(candidates: Tensor, targets: Tensor) -> Tensor:
     """Each of the targets (batch, 2, 8, 3) pulls its nearest candidate (batch, n, 8, 3), in L1."""
     distances = (candidates[:, None] - targets[:, :, None]).abs().sum(dim=-1).mean(dim=-1)
     return distances.min(dim=-1).values.sum(dim=-1).mean()
+
+
+def mined_loss(candidates: Tensor, mined: Tensor, good: Tensor, targets: Tensor) -> Tensor:
+    """Each `good` mined plan (batch, m, 8, 3) pulls its nearest candidate, and each candidate is drawn to a plan."""
+    plans = torch.cat([mined, targets], dim=1).flatten(2)
+    distances = torch.cdist(plans, candidates.flatten(2), p=1) / candidates.shape[2]
+    covered = distances[:, : mined.shape[1]].min(dim=2).values * good
+    return covered.mean() + STRAY_WEIGHT * distances.min(dim=1).values.mean()
+
+
+def layout_loss(logits: Tensor, target: Tensor, slide: Tensor | None) -> Tensor:
+    """The uint8 target moves with the images, by `slide` (batch,) of a camera's width."""
+    wanted = target.float() / 255
+    if slide is not None:
+        bearings = torch.arange(BEARINGS, device=target.device)
+        sources = (bearings - BEARINGS * slide[:, None]).clamp(0, BEARINGS - 1)
+        shares = (1 - (sources[..., None] - bearings).abs()).clamp(min=0)
+        wanted = (shares[:, None, None] @ wanted.unflatten(2, (-1, BEARINGS))).flatten(2, 3).float().clamp(max=1)
+    return functional.binary_cross_entropy_with_logits(logits[:, :LAYOUT_CHANNELS].float(), wanted)
+
+
+def fresh_plans(human: Tensor, others: Tensor, draws: Tensor) -> Tensor:
+    """Plans (batch, n, 8, 3) around the human's (batch, 1, 8, 3), where passing turns into failing.
+
+    Each goes part of the way to one of the `others`, then further or less far, and a little aside. `draws` (batch, n,
+    3) are a uniform and two normal numbers.
+    """
+    blend, along, across = draws[..., None].unbind(2)
+    x, y, heading = torch.lerp(human, others, FRESH_BLEND * blend[..., None]).unbind(-1)
+    share = torch.arange(1, x.shape[-1] + 1, device=x.device) / x.shape[-1]
+    along_m, across_m, cos, sin = (
+        FRESH_ALONG_M * along * share**2,
+        FRESH_ACROSS_M * across * share,
+        heading.cos(),
+        heading.sin(),
+    )
+    return torch.stack([x + along_m * cos - across_m * sin, y + along_m * sin + across_m * cos, heading], dim=-1)
 
 
 def _cross_entropies(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:

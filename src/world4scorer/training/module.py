@@ -1,4 +1,4 @@
-"""One training step: generate, label with the exact scorer, and apply the four losses."""
+"""One training step: generate, label with the exact scorer, and apply the losses."""
 
 from __future__ import annotations
 
@@ -16,14 +16,24 @@ from torch import Tensor
 from world4scorer.cluster import place
 from world4scorer.errors import InputError
 from world4scorer.model.encoder import normalise
-from world4scorer.model.network import World4Scorer
+from world4scorer.model.network import Seen, World4Scorer
+from world4scorer.model.optimiser import Optimiser, rate_share
 from world4scorer.pdm.plans import MAX_VALUE
 from world4scorer.pdm.scorer import score_batch
 from world4scorer.planner.selection import utility
 from world4scorer.progress import track
 from world4scorer.training.batches import MIRROR, Batches
-from world4scorer.training.losses import bank_loss, future_loss, grid_mask, imitation_loss, score_loss, shuffled
-from world4scorer.training.optimiser import Optimiser, rate_share
+from world4scorer.training.losses import (
+    bank_loss,
+    fresh_plans,
+    future_loss,
+    grid_mask,
+    imitation_loss,
+    layout_loss,
+    mined_loss,
+    score_loss,
+    shuffled,
+)
 from world4scorer.training.ranks import from_all
 
 
@@ -56,8 +66,7 @@ class Training(LightningModule):
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * rate_share(index // self.batches.per_step, self.schedule, self.preset.warm_up)
         losses = self.losses(batch)
-        weights = {"future": self.recipe.future_weight, "bank": self.recipe.bank_weight}
-        total = torch.stack([weights.get(name, 1.0) * loss for name, loss in losses.items()]).sum()
+        total = torch.stack([getattr(self.recipe, f"{name}_weight", 1.0) * loss for name, loss in losses.items()]).sum()
         for name, value in zip(losses, torch.stack(list(losses.values())).tolist()):
             if not np.isfinite(value):
                 raise self._diverged(f"The {name} loss", batch["rows"].tolist())
@@ -66,25 +75,41 @@ class Training(LightningModule):
         return total
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        network, heads, status = self.network, self.recipe.heads, batch["status"]
-        scene = network.encoder(grid_mask(normalise(batch["images"]), self.preset.grid_mask))
-        candidates = network.generate(scene, status)
-        labels = self.start_labelling(candidates, batch)
-        banked = bool(self.recipe.bank_weight and self.recipe.bank_samples)
-        logits = network.logits(network.states(scene, status, candidates, *[batch["bank"]] * banked), status)
-        count = candidates.shape[1]
+        network, recipe, heads, view = self.network, self.recipe, self.recipe.heads, batch.get("view")
+        tokens, maps = network.encoder(grid_mask(normalise(batch["images"]), self.preset.grid_mask))
+        seen = network.lay_out(Seen(tokens, batch["status"], view=view), maps)
+        candidates = network.generate(seen)
+        labels = self.start_labelling(plans := self.plans_to_label(candidates.detach(), batch), batch)
+        banked = bool(recipe.bank_weight and recipe.bank_samples and not recipe.fresh_samples)
+        logits, count = network.logits(network.states(seen, plans, *[batch["bank"]] * banked), seen), plans.shape[1]
         losses = {"imitation": imitation_loss(candidates, batch["targets"])}
+        if recipe.mined_weight:
+            losses["mined"] = mined_loss(candidates, batch["mined"], batch["mined_good"], batch["targets"])
+        if seen.layout is not None:
+            losses["layout"] = layout_loss(seen.layout, batch["layout"], None if view is None else view[:, 1])
         if banked:
             outcomes = shuffled(batch["bank_labels"]) if self.recipe.shuffle != "none" else batch["bank_labels"]
             losses["bank"] = bank_loss(logits[:, count:], outcomes, heads, batch["bank_weights"])
         if "future" in batch:
-            predicted = network.future(scene, status, batch["targets"][:, 0])
+            predicted = network.future(seen, batch["targets"][:, 0])
             losses["future"] = future_loss(predicted, batch["future"], batch["future_weights"])
         start = time.perf_counter()
         ready = torch.from_numpy(labels.result())
         self.sums["labels_s"] += time.perf_counter() - start
         ready = shuffled(ready) if self.recipe.shuffle == "all" else ready
         return {**losses, "score": score_loss(logits[:, :count], ready.to(logits.device, non_blocking=True), heads)}
+
+    def plans_to_label(self, candidates: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        recipe, count = self.recipe, candidates.shape[1]
+        if "order" not in batch:
+            return candidates
+        mixed = candidates.take_along_dim(batch["order"][..., None, None], dim=1)
+        plans = [mixed[:, : recipe.candidate_samples or count]]
+        if recipe.fresh_samples:
+            others = mixed[:, -1 - torch.arange(recipe.fresh_samples) % count]
+            plans += [fresh_plans(batch["targets"][:, :1], others, batch["fresh_draws"])]
+            plans += [batch["bank"]] * bool(recipe.bank_weight)
+        return torch.cat(plans, dim=1)
 
     def start_labelling(self, candidates: Tensor, batch: dict[str, Tensor]) -> Future[np.ndarray]:
         """Score the candidates on the CPU while the device goes on with the predictor."""
@@ -93,6 +118,8 @@ class Training(LightningModule):
 
         def label() -> np.ndarray:
             outcomes = self._outcomes(poses, rows, self.recipe.labels)
+            if self.recipe.strict_ttc:
+                outcomes = outcomes._replace(ttc=self._outcomes(poses, rows, "v1").ttc)
             return np.stack([getattr(outcomes, head) for head in self.recipe.heads], axis=-1).astype(np.float32)
 
         return self._labeller.submit(label)

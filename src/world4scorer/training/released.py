@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from pathlib import Path
-
-import torch
 
 from world4scorer.errors import InputError
 from world4scorer.files import exclusive
+from world4scorer.foreign_weights import read_foreign, require_fit
 from world4scorer.model.checkpoint import save_tensors
 from world4scorer.model.network import World4Scorer
 from world4scorer.planner.run import INDEX, WEIGHTS, write_run
 from world4scorer.readers.result_files import COLUMNS
-from world4scorer.readers.torch_files import read_state_dict
 from world4scorer.settings import Settings
 
 RELEASED_SHA256 = "22604f83dda8a2bd2dd05356fca8457f0c7dc78439f47db396e5c85d74971a44"
-_PREFIX = "agent._drivor_model."
 # Their names to ours, applied in order.
 _RENAMES = (
+    (r"^agent\._drivor_model\.", ""),
     (r"^scene_embeds$", "encoder.scene_tokens"),
     (r"^image_backbone\.model\.lora_vit\.", "encoder.backbone."),
     (r"^image_backbone\.neck\.", "encoder.neck."),
@@ -43,27 +40,9 @@ _RENAMES = (
 
 def import_checkpoint(path: Path, folder: Path, settings: Settings) -> bool:
     """Every tensor must be there, with its shape, and no other. Returns whether the file is the released one."""
-    weights, theirs = {}, dict[str, str]()
-    for name, array in read_state_dict(path).items():
-        ours = name.removeprefix(_PREFIX)
-        for pattern, replacement in _RENAMES:
-            ours = re.sub(pattern, replacement, ours)
-        if ours in weights:
-            raise InputError(f"{path} holds both {theirs[ours]} and {name}.")
-        weights[ours], theirs[ours] = torch.from_numpy(array), name
+    weights, theirs = read_foreign(path, _RENAMES)
     expected = World4Scorer(settings).state_dict()
-    faults = [f"lacks {name}" for name in expected if name not in weights]
-    for name, tensor in weights.items():
-        if name not in expected:
-            faults.append(f"has an unknown {theirs[name]}")
-        elif tensor.shape != expected[name].shape:
-            faults.append(f"has {theirs[name]} as {tuple(tensor.shape)} instead of {tuple(expected[name].shape)}")
-        elif not tensor.isfinite().all():
-            faults.append(f"has values in {theirs[name]} that are not finite")
-    if faults:
-        more = f"; and {len(faults) - 5} more" * (len(faults) > 5)
-        raise InputError(f"{path} does not fit preset {settings.preset.name}: it {'; '.join(faults[:5])}{more}.")
-
+    require_fit(weights, theirs, expected, f"{path} does not fit preset {settings.preset.name}")
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     with exclusive(folder):
         if (folder / INDEX).exists() or (folder / WEIGHTS).exists():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -22,6 +22,21 @@ def rate_share(step: int, steps: int, warm_up: float) -> float:
     if step < rise:
         return 1e-6 + (1 - 1e-6) * step / rise
     return 0.5 * (1 + math.cos(math.pi * (step - rise) / max(steps - rise, 1)))
+
+
+def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    states = optimiser.state_dict()["state"]
+    return {f"optimiser.{index}.{key}": value for index, state in states.items() for key, value in state.items()}
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    """From `optimiser_tensors`, among any others."""
+    states: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for name, value in tensors.items():
+        if name.startswith("optimiser."):
+            _, index, key = name.split(".")
+            states[int(index)][key] = value
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": dict(states)})
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Manipulation: an outcome score inside the LeWM planner, on OGBench-Cube. See docs/cube.md."""

@@ -1,0 +1,110 @@
+"""Demonstrations as flat arrays, and the tasks drawn from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from world4scorer.arrays import fill_arrays
+from world4scorer.cube.settings import BLOCK, CUBE, EPISODE_STEPS, PLAN_STEPS, SUCCESS_M, CubeSettings
+from world4scorer.cube.simulator import simulator
+from world4scorer.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """All episodes' rows end to end. Row t's action leads to row t + 1, so an episode's last one is NaN."""
+
+    first: np.ndarray  # (episodes,): each one's first row
+    lengths: np.ndarray  # (episodes,)
+    action: np.ndarray  # float32 (rows, 5)
+    qpos: np.ndarray  # (rows, 21)
+    qvel: np.ndarray  # (rows, 20)
+    # What the model sees, by lists of indices: float32 (28,) or uint8 (side, side, 3), of every `stride`-th step.
+    frames: Any
+    stride: int = 1
+
+    def episode_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.first, rows, side="right") - 1
+
+    def seen(self, rows: np.ndarray) -> np.ndarray:
+        episodes, counts = self.episode_of(rows), -(-self.lengths // self.stride)
+        return self.frames[(np.cumsum(counts) - counts)[episodes] + (rows - self.first[episodes]) // self.stride]
+
+    def starts(self, episodes: np.ndarray, steps: int) -> np.ndarray:
+        """The rows of those episodes that have a frame, and so many steps after them."""
+        own = [
+            np.arange(first, first + length - steps, self.stride)
+            for first, length in zip(self.first[episodes], self.lengths[episodes])
+        ]
+        return np.concatenate([np.empty(0, np.int64), *own])
+
+    def target_m(self, starts: np.ndarray | int) -> np.ndarray:
+        """A task is a start row. The row a plan later gives its goal."""
+        return self.qpos[starts + PLAN_STEPS, CUBE]
+
+    def unsolved(self, starts: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self.qpos[starts, CUBE] - self.target_m(starts), axis=-1) > SUCCESS_M
+
+
+def collect(folder: Path, settings: CubeSettings) -> Episodes:
+    count, rows = settings.episodes, EPISODE_STEPS + 1
+    work = partial(_demonstrate, settings.seed)
+    arrays = fill_arrays(folder / "episodes", repr((settings.seed, count)), count, work, "Collecting episodes", 2)
+    action, qpos, qvel, observation = (
+        np.concatenate(arrays[name]) for name in ("action", "qpos", "qvel", "observation")
+    )
+    episodes = Episodes(np.arange(count) * rows, np.full(count, rows), action, qpos, qvel, observation)
+    if not settings.image_size:
+        return episodes
+    # The model only ever steps a block at a time, so four frames in five are spared. Graphics do not survive a fork.
+    poses = arrays["qpos"][:, ::BLOCK].reshape(-1, qpos.shape[1])
+    key = repr((settings.seed, count, settings.image_size, settings.plain_pictures))
+    drawn = fill_arrays(folder / "pictures", key, len(poses), partial(_draw, settings, poses), "Drawing", workers=1)
+    return replace(episodes, frames=drawn["pixels"], stride=BLOCK)
+
+
+def _demonstrate(seed: int, episodes: range) -> dict[str, np.ndarray]:
+    seeds = [int(np.random.SeedSequence([seed, episode]).generate_state(1)[0]) for episode in episodes]
+    made = [simulator().demonstrate(own) for own in seeds]
+    return {name: np.stack([episode[name] for episode in made]) for name in made[0]}
+
+
+def _draw(settings: CubeSettings, poses: np.ndarray, rows: range) -> dict[str, np.ndarray]:
+    world, pictures = simulator(painted=True), []
+    for row in rows:
+        world.place(poses[row])
+        pictures.append(world.picture(settings.image_size, settings.plain_pictures))
+    return {"pixels": np.stack(pictures)}
+
+
+class Split(NamedTuple):
+    """Tasks (seeds, tasks) as start rows, and the episodes that training may use."""
+
+    tuning: np.ndarray
+    report: np.ndarray
+    training: np.ndarray
+
+
+def split(episodes: Episodes, settings: CubeSettings) -> Split:
+    everything = np.arange(len(episodes.first))
+    tuning, report = (
+        everything[: settings.tuning_episodes],
+        everything[settings.tuning_episodes :][: settings.report_episodes],
+    )
+    tasks = []
+    for seeds, own in ((settings.tuning_seeds, tuning), (settings.report_seeds, report)):
+        starts = episodes.starts(own if len(own) else everything, PLAN_STEPS)[:-1]  # The paper's draw misses the last.
+        if len(starts) < settings.tasks:
+            raise InputError(f"The episodes offer {len(starts)} tasks, and each seed needs {settings.tasks}.")
+        draws = [np.random.default_rng(seed).choice(len(starts), settings.tasks, replace=False) for seed in seeds]
+        tasks.append(starts[np.sort(draws)])
+    used = [tuning, report, *(episodes.episode_of(rows.ravel()) for rows in tasks)]
+    training = np.setdiff1d(everything, np.concatenate(used))
+    if len(training) < 2:
+        raise InputError(f"Tuning and reporting leave {len(training)} of the {len(everything)} episodes for training.")
+    return Split(tasks[0], tasks[1], training)

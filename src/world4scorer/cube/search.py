@@ -1,0 +1,66 @@
+"""The cross-entropy method over plans, ranked by LeWM's cost or by its mixture with the outcome score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from world4scorer.cube.lewm import LeWM
+from world4scorer.cube.settings import ACTION, BLOCK, HORIZON, CubeSettings
+from world4scorer.model.precision import half_precision, half_type
+
+# From latents (n, 1 + blocks, latent) that begin with the present, the goal's (n, latent) and plans, to scores (n,).
+Head = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def cost(paths: Tensor, goals: Tensor) -> Tensor:
+    return (paths[..., -1, :] - goals).square().sum(dim=-1)
+
+
+def standardised(values: Tensor) -> Tensor:
+    deviation, mean = torch.std_mean(values, dim=-1, correction=0, keepdim=True)
+    return (values - mean) / deviation.clamp(min=1e-6)
+
+
+@dataclass(frozen=True)
+class Search:
+    model: LeWM
+    settings: CubeSettings
+    head: Head | None = None
+    weight: float = 0.0
+
+    @torch.inference_mode()
+    def latents(self, frames: np.ndarray) -> Tensor:
+        return self.model.encode(torch.from_numpy(frames).to(self.model.positions.device))
+
+    def paths(self, start: Tensor, plans: Tensor) -> Tensor:
+        """From one latent (latent,), for plans (n, blocks, 25)."""
+        start, dtype = start.expand(len(plans), -1), self._predictor.positions.dtype
+        return torch.cat([start[:, None], self._predictor.roll_out(start.to(dtype), plans.to(dtype)).float()], dim=1)
+
+    @cached_property
+    def _predictor(self) -> LeWM:
+        half = self.settings.mixed_precision and half_type(str(self.model.positions.device))
+        return self.model.for_planning(half or torch.float32)
+
+    @torch.inference_mode()
+    def plan(self, start: Tensor, goal: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+        """From latents: the plan (blocks, 25), and the candidates (iterations, samples, blocks, 25) that led to it."""
+        settings, generator = self.settings, torch.Generator(start.device).manual_seed(seed)
+        shape = (settings.iterations, settings.samples, HORIZON, BLOCK * ACTION)
+        tried, goals = torch.randn(shape, generator=generator, device=start.device), goal.expand(settings.samples, -1)
+        tried[:, 0] = 0.0  # The first candidate is the mean itself.
+        mean, deviation = torch.zeros_like(tried[0, 0]), torch.ones_like(tried[0, 0])
+        for plans in tried:
+            paths = self.paths(start, plans.mul_(deviation).add_(mean))
+            scores = standardised(-cost(paths, goals))
+            if self.head:
+                with half_precision(str(start.device), settings.mixed_precision):
+                    scores += self.weight * standardised(self.head(paths, goals, plans).float())
+            deviation, mean = torch.std_mean(plans[scores.topk(settings.elites).indices], dim=0)
+        return mean, tried
