@@ -7,6 +7,7 @@ SCENES supplies maps and traffic, and FRAME a folder with the four real 1920 x 1
 import argparse
 import copy
 import dataclasses
+import functools
 import tempfile
 import time
 import warnings
@@ -23,12 +24,12 @@ from world4scorer.bank import make_bank
 from world4scorer.cameras.resize import resize
 from world4scorer.cameras.views import read_image, read_images
 from world4scorer.model.encoder import normalise
-from world4scorer.model.network import World4Scorer
+from world4scorer.model.network import Seen, World4Scorer
 from world4scorer.model.precision import best_device
 from world4scorer.planner.selection import InertialReranker
 from world4scorer.readers.navsim_logs import CAMERA_NAMES
 from world4scorer.scene.log import pack_strings
-from world4scorer.settings import make_settings
+from world4scorer.settings import RECIPES, make_settings
 from world4scorer.training import examples, losses
 from world4scorer.training.run import train
 from world4scorer.workers import usable_cores
@@ -55,8 +56,8 @@ def plain_scene_tokens(encoder, images):
 
 @torch.no_grad()
 def plain_logits(network, images, status):
-    scene = plain_scene_tokens(network.encoder, images)
-    return network.logits(network.states(scene, status, network.generate(scene, status)), status).cpu()
+    seen = Seen(plain_scene_tokens(network.encoder, images), status)
+    return network.logits(network.states(seen, network.generate(seen)), seen).cpu()
 
 
 def wall(work, repeats):
@@ -112,6 +113,18 @@ def inference(settings, paths):
         )
 
 
+def recipes(settings, paths):
+    """Turn by turn, so that both meet the same machine."""
+    observation, times = w4s.Observation(read_images(paths), w4s.EgoState(5.0), "straight"), {}
+    both = {name: dataclasses.replace(settings, recipe=RECIPES[name]) for name in ("paper", "spatial")}
+    planners = {name: w4s.Planner(World4Scorer(own).to(DEVICE).for_inference(), own) for name, own in both.items()}
+    for _ in range(6):
+        for name, planner in planners.items():
+            times.setdefault(name, []).append(wall(functools.partial(planner.plan, observation), 1))
+    paper, spatial = (np.median(own[1:]) for own in times.values())
+    print(f"One plan: recipe paper {paper * 1e3:,.1f} ms, spatial {spatial * 1e3:,.1f} ms, {spatial / paper - 1:+.1%}")
+
+
 class PlainImages(torch.utils.data.Dataset):
     def __init__(self, paths, size):
         self.paths, self.size = paths, size
@@ -131,15 +144,11 @@ def plain_training_rate(settings, paths, steps, label_s):
     ends = []
     for images in loader:
         with torch.autocast("cuda", torch.float16, enabled=DEVICE != "cpu"):
-            scene = plain_scene_tokens(network.encoder, losses.grid_mask(images.to(DEVICE), 0.7))
-            candidates = network.generate(scene, status)
-            heads = [
-                network.logits(network.states(scene, status, plans), status).mean() for plans in (candidates, poses)
-            ]
+            seen = Seen(plain_scene_tokens(network.encoder, losses.grid_mask(images.to(DEVICE), 0.7)), status)
+            candidates = network.generate(seen)
+            heads = [network.logits(network.states(seen, plans), seen).mean() for plans in (candidates, poses)]
             loss = (
-                losses.imitation_loss(candidates, poses[:, :2])
-                + sum(heads)
-                + network.future(scene, status, poses[:, 0]).mean()
+                losses.imitation_loss(candidates, poses[:, :2]) + sum(heads) + network.future(seen, poses[:, 0]).mean()
             )
         candidates.cpu()
         time.sleep(label_s * -(-batch // usable_cores()))
@@ -195,7 +204,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", type=Path)
     parser.add_argument("frame", type=Path)
-    parser.add_argument("--only", nargs="+", default=["loading", "inference", *["training"] * (DEVICE != "cpu")])
+    parser.add_argument(
+        "--only", nargs="+", default=["loading", "inference", "recipes", *["training"] * (DEVICE != "cpu")]
+    )
     parser.add_argument("--set", action="append", default=[], help="a setting of preset `paper`, as name=value")
     parser.add_argument("--steps", type=int, default=20, choices=range(2, 51), metavar="2..50")
     parser.add_argument("--label-seconds", type=float, default=0.26, help="the devkit's time for 64 plans (scorer.py)")
@@ -211,6 +222,8 @@ def main():
         loading(scenes, paths, settings.preset.image_size)
     if "inference" in args.only:
         inference(settings, paths)
+    if "recipes" in args.only:
+        recipes(settings, paths)
     if "training" in args.only:
         training(scenes, settings, paths, args.steps, args.label_seconds)
 

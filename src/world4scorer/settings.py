@@ -53,6 +53,10 @@ class Recipe:
     candidate_samples: int = 0  # If positive, only so many of a scene's candidates are labelled at each step.
     # If positive, so many plans are drawn around the human's at each step. They and the bank count like candidates.
     fresh_samples: int = 0
+    timing_weight: float = 0.0  # A state also predicts by when its plan has a near miss, or leaves the road.
+    keep_last: bool = False  # The last weights stay, not those that happened to validate best.
+    rate_factor: float = 1.0  # On the preset's learning rates.
+    least_decay: float = 0.0  # Replaces the preset's weight decay, if that is lower.
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,10 @@ _SPATIAL = Recipe(
     mined_weight=1.0,
     candidate_samples=16,
     fresh_samples=8,
+    timing_weight=2.0,
+    keep_last=True,
+    rate_factor=1.5,
+    least_decay=0.2,
 )
 RECIPES = {
     "paper": Recipe(),
@@ -171,7 +179,9 @@ _TINY = Preset(  # Our choice: sized for a CPU, and needs no download.
     train_on_validation=False,
     half_heads=True,
 )
-_TOWN = replace(_TINY, name="town", channels=(32, 64, 96), width=96, hidden=192, steps=24_000, checks=20)
+_TOWN = replace(
+    _TINY, name="town", recipe="spatial", channels=(32, 64, 96), width=96, hidden=192, steps=24_000, checks=20
+)
 _FAST = Preset(name="fast", image_size=(574, 336), train_on_validation=False)  # An eighth of the arithmetic.
 _BENCH2DRIVE = Preset(
     name="bench2drive",

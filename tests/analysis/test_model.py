@@ -18,7 +18,7 @@ from world4scorer.analysis.pool import from_evaluation
 from world4scorer.analysis.run import analyze
 from world4scorer.analysis.visualiser import likeness
 from world4scorer.evaluation.evaluate import evaluate
-from world4scorer.model.network import World4Scorer
+from world4scorer.model.network import Seen, World4Scorer
 from world4scorer.planner.run import read_run
 from world4scorer.settings import make_settings
 from world4scorer.training.losses import future_loss, score_loss, shuffled
@@ -70,7 +70,8 @@ def test_the_matrices_are_the_losses_curvatures_at_a_perfect_fit():
     settings = make_settings("tiny", encoder="none", width=8, hidden=8)
     network = World4Scorer(settings).double().eval().requires_grad_(False)
     shapes = ((1, 16, 8), (1, 11), (1, 5, 8, 3), (1, 1, 8, 3))
-    outputs = jacobians.Outputs(network, *(torch.randn(shape, dtype=torch.float64) for shape in shapes))
+    tokens, status, *plans = (torch.randn(shape, dtype=torch.float64) for shape in shapes)
+    outputs = jacobians.Outputs(network, Seen(tokens, status), *plans)
     found, (logits, readout) = jacobians.linearise(outputs, settings.recipe), outputs(outputs.start)
 
     def outcome(theta):  # Every head is treated as progress is, so that its label may be soft.

@@ -24,6 +24,7 @@ from world4scorer.analysis.run import analyze
 from world4scorer.analysis.taxonomy import classify, taxonomy
 from world4scorer.evaluation.evaluate import evaluate
 from world4scorer.evaluation.results import score_split
+from world4scorer.model.network import Seen
 from world4scorer.pdm.outcomes import SUB_SCORES
 from world4scorer.readers.plan_files import read_plans
 
@@ -88,9 +89,9 @@ def test_permuting_two_states_swaps_the_good_plan_for_the_bad(tmp_path):
 
 
 def test_moving_states_moves_their_logits(run):
-    network, states, status = w4s.Planner.load(run).network, torch.randn(1, 64, 64), torch.rand(1, 11)
+    network, states, seen = w4s.Planner.load(run).network, torch.randn(1, 64, 64), Seen(None, torch.rand(1, 11))
     order = derangements(np.random.default_rng(0), 1, 64)[0]
-    torch.testing.assert_close(network.logits(states[:, order], status), network.logits(states, status)[:, order])
+    torch.testing.assert_close(network.logits(states[:, order], seen), network.logits(states, seen)[:, order])
 
 
 def test_extended_comfort_alone_parts_the_objectives(tmp_path):

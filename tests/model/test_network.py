@@ -5,8 +5,8 @@ import torch
 import world4scorer as w4s
 from world4scorer.cameras.views import read_image
 from world4scorer.model.blocks import Attention
-from world4scorer.model.encoder import DinoEncoder, make_backbone, normalise
-from world4scorer.model.network import World4Scorer
+from world4scorer.model.encoder import DinoEncoder, make_backbone
+from world4scorer.model.network import Seen, World4Scorer
 from world4scorer.model.teacher import Teacher
 from world4scorer.settings import make_settings
 
@@ -41,15 +41,15 @@ def test_gradient_routes(settings):
 
     assert reached(network(images, status)[0]) == {"encoder", "ego_encoder", "generator"}
     assert reached(network(images, status)[1]) == {"encoder", "ego_encoder", "predictor", "score_heads"}
-    future = network.future(network.encoder(normalise(images)), status, logged)
+    future = network.future(network.encode(images, status), logged)
     assert reached(future) == {"predictor", "future_readout", *["ego_encoder"] * settings.preset.ego_in_queries}
 
 
 def test_sets_of_trajectories_do_not_see_each_other():
-    network, scene, status = World4Scorer(make_settings("tiny")), torch.randn(2, 16, 64), torch.randn(2, 11)
+    network, seen = World4Scorer(make_settings("tiny")), Seen(torch.randn(2, 16, 64), torch.randn(2, 11))
     sets = torch.randn(2, 5, 8, 3), torch.randn(2, 3, 8, 3)
-    apart = torch.cat([network.states(scene, status, poses) for poses in sets], dim=1)
-    torch.testing.assert_close(network.states(scene, status, *sets), apart)
+    apart = torch.cat([network.states(seen, poses) for poses in sets], dim=1)
+    torch.testing.assert_close(network.states(seen, *sets), apart)
 
 
 def test_attention_is_torchs():
@@ -81,7 +81,7 @@ def test_the_encoder_is_timms_vit_with_scene_tokens_in_front(pretrained):
     scene_tokens = torch.nn.init.normal_(encoder.scene_tokens)[0]
     vit.blocks.register_forward_pre_hook(lambda _, inputs: torch.cat([scene_tokens, inputs[0]], dim=1))
     expected = encoder.neck(vit.eval().forward_features(images[0])[:, :16]).flatten(0, 1)
-    torch.testing.assert_close(encoder(images)[0], expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(encoder(images)[0][0], expected, atol=1e-3, rtol=1e-3)
 
 
 def test_future_targets_tell_a_drives_future_from_another_drive(pretrained, shared):

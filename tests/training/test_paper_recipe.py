@@ -36,7 +36,7 @@ def test_the_training_table():
         torch.float16,
     )
 
-    (group,) = Optimiser(network, preset).param_groups
+    (group,) = Optimiser(network, make_settings("paper")).param_groups
     assert (group["peak"], group["betas"], group["eps"], group["weight_decay"], group["muon"]) == (
         2e-4,
         (0.9, 0.999),
@@ -45,7 +45,7 @@ def test_the_training_table():
         False,
     )
     assert sum(parameter.numel() for parameter in group["params"]) == 12_477_854
-    assert Optimiser(network, make_settings("paper", batch=16).preset).param_groups[0]["peak"] == pytest.approx(1e-4)
+    assert Optimiser(network, make_settings("paper", batch=16)).param_groups[0]["peak"] == pytest.approx(1e-4)
 
     schedule = preset.steps_for(NAVTRAIN, math.ceil)
     assert (schedule, preset.steps_for(NAVTRAIN)) == (40_350, 25 * 1613)

@@ -3,7 +3,7 @@ from typing import Annotated, Optional
 
 from typer import Option
 
-from world4scorer.cli.options import Changes, Recipe, Steps
+from world4scorer.cli.options import Changes, Steps
 from world4scorer.cli.text import evaluation
 from world4scorer.errors import InputError
 
@@ -14,7 +14,7 @@ def demo(
     out: Annotated[Path, Option(help="The folder to write. An interrupted demo in it is resumed.")] = Path("out/demo"),
     seed: Annotated[int, Option(min=0, help="Of the towns and of training.")] = 0,
     preset: Annotated[str, Option(help="tiny takes minutes on two cores, town about an hour.")] = "tiny",
-    recipe: Recipe = None,
+    recipe: Annotated[str, Option(help="The method: spatial is ours, paper the paper's.")] = "spatial",
     scenes: Annotated[Optional[int], Option(help="How many to generate. Default: the preset's.")] = None,
     steps: Steps = None,
     changes: Changes = None,

@@ -45,7 +45,7 @@ def train(
     record = training.train(store, run, settings, validation or (), partial, overwrite, start=start)
     if place().rank:
         return
-    best = max((point["pdms"] for point in record["validation"]), default=None)
+    best = next((point["pdms"] for point in record["validation"] if point["step"] == record["chosen_step"]), None)
     print(
         f"{run}: the weights of step {record['chosen_step']:,}"
         + ("" if best is None else f", validation PDMS {best:.1f}")

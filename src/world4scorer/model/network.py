@@ -19,6 +19,7 @@ from world4scorer.scene.observation import STATUS_VELOCITY, STATUS_WIDTH
 from world4scorer.settings import Preset, Recipe, Settings
 
 POSES = 8
+TIMED = ("ttc", "dac")  # The rules of `Recipe.timing_weight`.
 # For `residual_poses`: typical sizes of the ego status, and of a plan's offset from constant velocity after 4 s.
 _STATUS_SCALE = (1.0, 1.0, 1.0, 5.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)
 _OFFSET_SCALE = (8.0, 4.0, 0.4)
@@ -123,6 +124,11 @@ class World4Scorer(nn.Module):
         )
         self.future_readout = nn.Linear(width, TARGET_WIDTH)
         self.layout = Layout(self.encoder.map_shapes, width) if recipe.layout_weight else None
+        self.timing = (
+            nn.Sequential(*hidden_layer(True), nn.Linear(preset.hidden, len(TIMED) * POSES))
+            if recipe.timing_weight
+            else None
+        )
         self.view_encoder = nn.Parameter(torch.zeros(2, width)) if recipe.slide else None
         # At inference only the ViT is worth running in half precision. All that follows it stays in float32.
         self.half_encoder = preset.mixed_precision and preset.encoder == "dinov2"

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from world4scorer.settings import Preset
+from world4scorer.settings import Settings
 
 _MOMENTUM = 0.95
 _MUON_LEAST = 32  # Narrower matrices are inputs and outputs, which AdamW suits better.
@@ -53,16 +53,20 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
 class Optimiser(torch.optim.AdamW):
     """`peak` is each group's highest learning rate. (torch has had a Muon of its own only since 2.9.)"""
 
-    def __init__(self, network: nn.Module, preset: Preset) -> None:
+    def __init__(self, network: nn.Module, settings: Settings) -> None:
+        preset, recipe = settings.preset, settings.recipe
         groups: dict[bool, list[Tensor]] = {False: [], True: []}
         for name, parameter in network.named_parameters():
             hidden = name.endswith("weight") and parameter.ndim > 1 and min(parameter.flatten(1).shape) >= _MUON_LEAST
             if parameter.requires_grad:
                 groups[hidden and preset.muon_rate > 0].append(parameter)
-        scale = math.sqrt(preset.batch / preset.rate_batch)
+        scale, decay = (
+            math.sqrt(preset.batch / preset.rate_batch) * recipe.rate_factor,
+            max(preset.weight_decay, recipe.least_decay),
+        )
         rates = {False: preset.learning_rate * scale, True: preset.muon_rate * scale}
         listed = [{"params": members, "peak": rates[muon], "muon": muon} for muon, members in groups.items() if members]
-        super().__init__(listed, lr=preset.learning_rate, weight_decay=preset.weight_decay, foreach=True)
+        super().__init__(listed, lr=preset.learning_rate, weight_decay=decay, foreach=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None

@@ -41,17 +41,25 @@ def score_batch(
 
     `threads` defaults to the cores that this process may use. No thread outlives the call, so it is safe to fork.
     """
+    return Outcomes.of(judge_batch(scenes, plans, [metric], traffic, threads)[0], metric)
+
+
+def judge_batch(
+    scenes: Sequence[Scene], plans: Any, metrics: Sequence[str], traffic: str = "replay", threads: int | None = None
+) -> np.ndarray:
+    """The VERDICTs (metrics, scenes, n) behind `score_batch`."""
     plans = plans if isinstance(plans, np.ndarray) else as_array(plans)
     if plans.ndim != 4 or len(plans) != len(scenes):
         raise InputError(f"plans has shape {plans.shape}; expected ({len(scenes)}, n, 8, 3), one row per scene.")
-    verdicts = np.empty(plans.shape[:2], VERDICT)
+    verdicts = np.empty((len(metrics), *plans.shape[:2]), VERDICT)
     waiting = iter(range(len(scenes)))
 
     def work() -> None:
         for row in waiting:
             scene = scenes[row]
             poses = checked(plans[row], f"the plans for scene {scene.token}", warn=row == 0)
-            verdicts[row] = Judge(scene, metric, traffic).verdicts(poses)
+            for own, metric in zip(verdicts, metrics):
+                own[row] = Judge(scene, metric, traffic).verdicts(poses)
 
     helpers = min(threads or usable_cores(), len(scenes)) - 1
     with ThreadPoolExecutor(max(helpers, 1)) as pool:
@@ -59,7 +67,7 @@ def score_batch(
         work()
         for job in jobs:
             job.result()
-    return Outcomes.of(verdicts, metric)
+    return verdicts
 
 
 class Judge:

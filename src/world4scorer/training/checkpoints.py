@@ -24,7 +24,7 @@ from world4scorer.training.ranks import from_all
 
 SAVE_EVERY_S = 600.0
 _CURVE_POINTS = 100
-_LOSSES = ("imitation", "score", "bank", "future", "mined", "layout")
+_LOSSES = ("imitation", "score", "bank", "future", "mined", "layout", "timing")
 
 
 def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
@@ -43,7 +43,7 @@ def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
 
 
 class Keeper(Callback):
-    """The planner's weights are those of the best validation so far or, with no validation logs, the latest."""
+    """The planner's weights are the best validated so far or, with `keep_last` or no validation logs, the latest."""
 
     def __init__(self, training: Training, folder: Path, record: dict[str, Any], loggers: Sequence[Logger]) -> None:
         self._training, self._folder, self._record = training, folder, record
@@ -107,7 +107,7 @@ class Keeper(Callback):
         if not self._first:
             return
         waits = {"labels": training.sums.pop("labels_s") / seconds["step"], "data": seconds["data"] / seconds["step"]}
-        if pdms is None or all(pdms >= point["pdms"] for point in record["validation"]):
+        if pdms is None or training.recipe.keep_last or all(pdms >= point["pdms"] for point in record["validation"]):
             save_tensors(self._folder / WEIGHTS, training.network.state_dict())
             record["chosen_step"] = step
         if pdms is not None:

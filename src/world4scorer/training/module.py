@@ -6,20 +6,21 @@ import math
 import time
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
+from torch.nn import functional
 
 from world4scorer.cluster import place
 from world4scorer.errors import InputError
 from world4scorer.model.encoder import normalise
-from world4scorer.model.network import Seen, World4Scorer
+from world4scorer.model.network import POSES, TIMED, Seen, World4Scorer
 from world4scorer.model.optimiser import Optimiser, rate_share
 from world4scorer.pdm.plans import MAX_VALUE
-from world4scorer.pdm.scorer import score_batch
+from world4scorer.pdm.rollout import STEPS_PER_FRAME
+from world4scorer.pdm.scorer import judge_batch
 from world4scorer.planner.selection import utility
 from world4scorer.progress import track
 from world4scorer.training.batches import MIRROR, Batches
@@ -46,7 +47,7 @@ class Training(LightningModule):
         self.examples, self.rank, self.ranks = batches.examples, place().rank, place().size
         self.preset, self.recipe = self.examples.settings.preset, self.examples.settings.recipe
         self.accumulation = batches.per_step // self.ranks
-        self.optimiser, self._labeller = Optimiser(network, self.preset), ThreadPoolExecutor(1)
+        self.optimiser, self._labeller = Optimiser(network, self.examples.settings), ThreadPoolExecutor(1)
         self.first_step, self.schedule = 0, self.preset.steps_for(self.examples.training, math.ceil)
         self.scaler_state: dict[str, float] = {}
         self.sums: dict[str, float] = defaultdict(float)  # Of the losses and the waits, since they were last read.
@@ -81,7 +82,8 @@ class Training(LightningModule):
         candidates = network.generate(seen)
         labels = self.start_labelling(plans := self.plans_to_label(candidates.detach(), batch), batch)
         banked = bool(recipe.bank_weight and recipe.bank_samples and not recipe.fresh_samples)
-        logits, count = network.logits(network.states(seen, plans, *[batch["bank"]] * banked), seen), plans.shape[1]
+        states, count = network.states(seen, plans, *[batch["bank"]] * banked), plans.shape[1]
+        logits = network.logits(states, seen)
         losses = {"imitation": imitation_loss(candidates, batch["targets"])}
         if recipe.mined_weight:
             losses["mined"] = mined_loss(candidates, batch["mined"], batch["mined_good"], batch["targets"])
@@ -96,8 +98,11 @@ class Training(LightningModule):
         start = time.perf_counter()
         ready = torch.from_numpy(labels.result())
         self.sums["labels_s"] += time.perf_counter() - start
-        ready = shuffled(ready) if self.recipe.shuffle == "all" else ready
-        return {**losses, "score": score_loss(logits[:, :count], ready.to(logits.device, non_blocking=True), heads)}
+        ready = (shuffled(ready) if recipe.shuffle == "all" else ready).to(logits.device, non_blocking=True)
+        if network.timing is not None:
+            timings = network.timing(states[:, :count]).float()
+            losses["timing"] = functional.binary_cross_entropy_with_logits(timings, ready[..., len(heads) :])
+        return {**losses, "score": score_loss(logits[:, :count], ready[..., : len(heads)], heads)}
 
     def plans_to_label(self, candidates: Tensor, batch: dict[str, Tensor]) -> Tensor:
         recipe, count = self.recipe, candidates.shape[1]
@@ -112,15 +117,22 @@ class Training(LightningModule):
         return torch.cat(plans, dim=1)
 
     def start_labelling(self, candidates: Tensor, batch: dict[str, Tensor]) -> Future[np.ndarray]:
-        """Score the candidates on the CPU while the device goes on with the predictor."""
-        poses, rows = candidates.detach().cpu().numpy().copy(), batch["rows"].tolist()
+        """Score the candidates on the CPU while the device goes on with the predictor.
+
+        The labels' columns are the heads', and then for each TIMED rule whether it still holds at each pose.
+        """
+        poses, rows, recipe = candidates.detach().cpu().numpy().copy(), batch["rows"].tolist(), self.recipe
         poses[batch["mirrored"].cpu().numpy()] *= MIRROR
 
         def label() -> np.ndarray:
-            outcomes = self._outcomes(poses, rows, self.recipe.labels)
-            if self.recipe.strict_ttc:
-                outcomes = outcomes._replace(ttc=self._outcomes(poses, rows, "v1").ttc)
-            return np.stack([getattr(outcomes, head) for head in self.recipe.heads], axis=-1).astype(np.float32)
+            metrics = [recipe.labels, *["v1"] * recipe.strict_ttc]
+            verdicts = dict(zip(metrics, self._verdicts(poses, rows, metrics)))
+            own, strict = verdicts[recipe.labels], verdicts[metrics[-1]]
+            columns = [(strict if head == "ttc" else own)[head] for head in recipe.heads]
+            for rule in TIMED if recipe.timing_weight else ():
+                ends = STEPS_PER_FRAME * np.arange(1, POSES + 1)
+                columns += [(strict[rule] == 1) | (strict[f"{rule}_step"] > end) for end in ends]
+            return np.stack(columns, axis=-1).astype(np.float32)
 
         return self._labeller.submit(label)
 
@@ -132,15 +144,17 @@ class Training(LightningModule):
         for chunk in track(chunks, "Validating"):
             candidates, logits, _ = self.network.predict(*self.examples.inputs(chunk))
             best = utility(logits, self.recipe.heads, self.recipe.v1_weights).argmax(axis=1)
-            scores += self._outcomes(candidates[np.arange(len(chunk)), best][:, None], list(chunk), "v1").score.flat
+            scores += self._verdicts(candidates[np.arange(len(chunk)), best][:, None], list(chunk), ["v1"])[
+                "score"
+            ].flat
         self.network.train()
         return 100 * math.fsum(score for part in from_all(scores) for score in part) / len(rows) if rows else None
 
-    def _outcomes(self, poses: np.ndarray, rows: list[int], metric: str) -> Any:
+    def _verdicts(self, poses: np.ndarray, rows: list[int], metrics: list[str]) -> np.ndarray:
         if (broken := ~np.isfinite(poses).all(axis=(1, 2, 3))).any():
             raise self._diverged("A candidate", np.array(rows)[broken].tolist())
         scenes = self.examples.scenes(rows)
-        return score_batch(scenes, poses.clip(-MAX_VALUE, MAX_VALUE), metric, threads=self.threads)
+        return judge_batch(scenes, poses.clip(-MAX_VALUE, MAX_VALUE), metrics, threads=self.threads)
 
     def _diverged(self, what: str, rows: list[int]) -> InputError:
         tokens = ", ".join(self.examples.tokens[row] for row in rows)
