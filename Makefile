@@ -19,6 +19,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest
 
 test-old: .venv-old/installed
+	.venv-old/bin/python -m compileall -q src
 	.venv-old/bin/python -m pytest $(SCORER_TESTS)
 
 .venv/installed: pyproject.toml

@@ -107,7 +107,7 @@ def compare(settings):
     plain, fast = Search(ours, replace(settings, mixed_precision=False)), Search(ours, settings)
 
     def our_plan(search=plain):
-        return search.plan(*search.latents(frames.numpy()), 0)[0]
+        return search.plan(search.latents(frames.numpy()), 0)[0]
 
     noise = torch.randn(settings.iterations, 1, settings.samples, 5, 25, generator=torch.Generator().manual_seed(0))
     with patch("torch.randn", side_effect=list(noise)):

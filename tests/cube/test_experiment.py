@@ -18,11 +18,15 @@ import hdf5plugin
 
 from world4scorer.arrays import open_arrays
 from world4scorer.cube.episodes import collect, split
+from world4scorer.cube.lewm import LeWM
 from world4scorer.cube.pretraining import Clips
-from world4scorer.cube.protocol import do_nothing, play
+from world4scorer.cube.protocol import Played, do_nothing, planner, play
 from world4scorer.cube.released import read_dataset
+from world4scorer.cube.run import run_cube
+from world4scorer.cube.search import Search
 from world4scorer.cube.settings import CUBE, cube_settings
 from world4scorer.cube.simulator import Simulator, simulator
+from world4scorer.model.checkpoint import load_tensors
 
 SMALL = [
     *("episodes=8", "tuning_episodes=1", "report_episodes=2", "steps=20", "batch=16", "samples=12", "elites=4"),
@@ -95,9 +99,6 @@ def test_the_recorded_actions_solve_tasks_that_doing_nothing_does_not(episodes):
 
 
 def test_a_label_is_what_the_candidate_does_in_the_tasks_own_episode(finished, episodes):
-    from world4scorer.cube.lewm import LeWM
-    from world4scorer.model.checkpoint import load_tensors
-
     (model := LeWM(SETTINGS)).load_state_dict(load_tensors(finished / "world-model.safetensors"))
     tried, places_m = open_arrays(finished / "candidates"), open_arrays(finished / "replays")["places_m"]
     (start,) = np.flatnonzero((episodes.qpos == tried["snapshot"][0, 0, 1:22]).all(axis=1))
@@ -123,6 +124,24 @@ def test_labels_come_from_training_episodes_alone(finished, episodes):
     rows = [np.flatnonzero((episodes.qpos == qpos).all(axis=1))[0] for qpos in starts]
     assert len(rows) == 8
     assert min(rows) >= 3 * 201
+    mean = load_tensors(finished / "world-model.safetensors")["action_mean"]  # The world model's data, too.
+    np.testing.assert_allclose(mean, np.nanmean(episodes.action[3 * 201 :], axis=0, dtype=float), atol=1e-6)
+
+
+def test_each_arm_gets_its_own_verdicts_and_the_earliest_best_weight_wins(finished, tmp_path, monkeypatch):
+    def verdict(policy, _episodes, start, seed, _settings):
+        weight = policy.args[0].weight if hasattr(policy, "args") else None
+        success = {None: policy is do_nothing, 0.0: seed == 1, 0.5: False, 1.0: True, 2.0: True}[weight]
+        return Played(success, np.zeros((1, 21)))
+
+    monkeypatch.setattr("world4scorer.cube.run.play", verdict)
+    monkeypatch.setattr("world4scorer.cube.run.write_clip", lambda *_: None)
+    out, settings = shutil.copytree(finished, tmp_path / "cube"), replace(SETTINGS, weights=(0.5, 1, 2))
+    kept = {name: (out / name).stat().st_mtime_ns for name in ("world-model.safetensors", "replays/places_m.npy")}
+    found = run_cube(out, settings, overwrite=True)
+    assert [found[name] for name in ("weight", "baseline", "outcome", "do_nothing", "random")] == [1, 50, 100, 100, 0]
+    assert [own["baseline"] for own in found["seeds"]] == [0, 100]
+    assert kept == {name: (out / name).stat().st_mtime_ns for name in kept}
 
 
 def test_the_command_resumes_after_any_stage_with_the_same_result(finished, tmp_path, w4s_command):
@@ -180,12 +199,20 @@ def test_released_files_plan_from_pixels_and_the_page_has_a_clip(graphics, episo
     assert open_arrays(tmp_path / "out" / "candidates")["latents"].shape == (5, 2, 2, 192)
 
 
-def test_a_world_model_learns_from_drawn_pictures(graphics, tmp_path):
+def test_a_world_model_trains_on_drawn_pictures_and_plans_from_new_ones(graphics, tmp_path):
     from world4scorer.cube.pretraining import train_world_model
 
-    settings = cube_settings("pixels", ["episodes=1", "image_size=24", "steps=3", "batch=4"])
+    settings = cube_settings(
+        "pixels",
+        ["episodes=2", "tuning_episodes=0", "report_episodes=0", "image_size=24", "steps=3", "batch=4", "samples=30"],
+    )
     episodes, world = collect(tmp_path, settings), simulator(painted=True)
     world.place(episodes.qpos[35])
     np.testing.assert_array_equal(episodes.seen(np.array([35]))[0], world.picture(24, plain=True))
     model = train_world_model(episodes, np.arange(1), settings, tmp_path / "model", "cpu")
     assert model.blocks[0].modulation.weight.any()
+    policy, seen = planner(Search(model, settings)), []
+    played = play(lambda frames, seed: seen.append(frames.copy()) or policy(frames, seed), episodes, 30, 0, settings)
+    world.place(played.qpos[25])
+    assert np.abs(seen[1][0].astype(int) - world.picture(24, plain=True)).mean() < 0.5
+    np.testing.assert_array_equal(seen[1][1], episodes.frames[11])

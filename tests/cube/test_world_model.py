@@ -121,16 +121,16 @@ def test_sigreg_is_the_integral_and_is_small_only_for_a_standard_normal():
 
 @pytest.mark.parametrize("head", [RankingHead, TrackingHead])
 def test_a_weight_of_zero_gives_exactly_the_baselines_plan(head):
-    baseline, (start, goal) = Search(woken(CPU), CPU), torch.randn(2, 32)
-    plan, mixed = baseline.plan(start, goal, 5)[0], replace(baseline, head=head(32).eval())
-    assert torch.equal(mixed.plan(start, goal, 5)[0], plan)
-    assert not torch.equal(replace(mixed, weight=1.0).plan(start, goal, 5)[0], plan)
-    assert not torch.equal(baseline.plan(start, goal, 6)[0], plan)
+    baseline, latents = Search(woken(CPU), CPU), torch.randn(2, 32)
+    plan, mixed = baseline.plan(latents, 5)[0], replace(baseline, head=head(32).eval())
+    assert torch.equal(mixed.plan(latents, 5)[0], plan)
+    assert not torch.equal(replace(mixed, weight=1.0).plan(latents, 5)[0], plan)
+    assert not torch.equal(baseline.plan(latents, 6)[0], plan)
 
 
 def test_each_iteration_refits_to_the_cheapest_candidates():
     search, (start, goal) = Search(woken(CPU), replace(CPU, mixed_precision=False)), torch.randn(2, 32)
-    plan, tried = search.plan(start, goal, 0)
+    plan, tried = search.plan(torch.stack([start, goal]), 0)
     assert not tried[0, 0].any()
     noise = torch.randn(tried.shape, generator=torch.Generator().manual_seed(0))
     for plans, following, draws in zip(tried, tried[1:], noise[1:]):
@@ -173,7 +173,7 @@ def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "SAVE_EVERY_S", 0.0)
     batches, seen = [torch.full((4, 2), float(step)) for step in range(8)], []
 
-    def train(name, stop=None):
+    def train(name, merits, stop=None):
         torch.manual_seed(0)
         network = torch.nn.Sequential(torch.nn.Dropout(0.5), torch.nn.Linear(2, 1))
 
@@ -183,17 +183,26 @@ def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch):
                 raise KeyboardInterrupt
             return (network(batch) - 1).square().mean()
 
-        merit = {2: 0.5, 7: 0.9, 8: 0.1}.get
+        merit = merits.get
         fitting.fit(
             network, torch.optim.AdamW(network.parameters(), 0.1), batches, loss_of, tmp_path / name, "", merit=merit
         )
         return network.state_dict()
 
-    with pytest.raises(KeyboardInterrupt):
-        train("broken", stop=5)
-    torch.testing.assert_close(train("broken"), train("whole"), atol=0, rtol=0)
-    assert seen == [*range(6), *range(5, 8), *range(8)]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["broken", "whole"]
+    best, last = train("best", {2: 0.9}), train("last", {})
+    assert not torch.equal(best["1.weight"], last["1.weight"])
+    for name, merits, wanted in (("a", {}, last), ("b", {1: 0.2, 2: 0.9, 7: 0.5}, best)):
+        seen.clear()
+        with pytest.raises(KeyboardInterrupt):
+            train(name, merits, stop=5)
+        torch.testing.assert_close(train(name, merits), wanted, atol=0, rtol=0)
+        assert seen == [*range(6), *range(5, 8)]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "best", "last"]
+
+
+def test_a_score_that_is_not_finite_stops_the_search():
+    with pytest.raises(InputError, match="not finite"):
+        Search(woken(CPU), CPU).plan(torch.full((2, 32), torch.nan), 0)
 
 
 @pytest.mark.parametrize(

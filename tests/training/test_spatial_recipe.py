@@ -116,7 +116,7 @@ def test_labels_are_v2s_with_v1s_near_misses_and_their_times(examples):
     )
     still_safe = labels[own, :, 8:16]
     assert (np.diff(still_safe) <= 0).all()
-    assert 0 < still_safe[..., 3].sum() - still_safe[..., 7].sum()
+    assert still_safe[..., 3].sum() - still_safe[..., 7].sum() > 0
     np.testing.assert_array_equal(still_safe[..., 7], labels[own, :, ttc])
 
 

@@ -3,7 +3,7 @@ from typing import Annotated, Optional
 
 from typer import Option
 
-from world4scorer.cli.options import Changes
+from world4scorer.cli.options import Changes, Overwrite
 from world4scorer.cli.text import manipulation
 
 
@@ -14,6 +14,7 @@ def cube(
     checkpoint: Annotated[Optional[Path], Option(help="A folder with LeWM's weights.pt and config.json.")] = None,
     dataset: Annotated[Optional[Path], Option(help="LeWM's HDF5 data set, in place of new demonstrations.")] = None,
     changes: Changes = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Add an outcome score to the LeWM planner on OGBench-Cube, and measure the gain. Needs the extra `cube`.
 
@@ -25,6 +26,6 @@ def cube(
     from world4scorer.cube.run import run_cube
     from world4scorer.report.page import write_report
 
-    print(manipulation(run_cube(out, settings, checkpoint, dataset)))
+    print(manipulation(run_cube(out, settings, checkpoint, dataset, overwrite)))
     write_report(out, out / "report.html")
     print(f"Open {out / 'report.html'}")

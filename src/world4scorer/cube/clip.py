@@ -22,9 +22,10 @@ def write_clip(path: Path, arms: Mapping[str, Played], target_m: np.ndarray) -> 
         for step, qpos in enumerate(played.qpos):
             world.place(qpos)
             world.mark_target(target_m)
-            pictures.append(picture := Image.fromarray(world.picture(SIDE, plain=True)))
+            picture = Image.fromarray(world.picture(SIDE, plain=True))
             verdict = (": solved" if played.success else ": failed") * (step == len(played.qpos) - 1)
             ImageDraw.Draw(picture).text((6, SIDE - 16), f"{name}, step {step}{verdict}")
+            pictures.append(np.asarray(picture))
         panes.append(pictures)
     count = max(map(len, panes)) + HELD_FRAMES
     first, *rest = (Image.fromarray(np.hstack([pane[min(k, len(pane) - 1)] for pane in panes])) for k in range(count))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import shutil
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -43,6 +45,12 @@ class Episodes:
         ]
         return np.concatenate([np.empty(0, np.int64), *own])
 
+    def digest(self) -> str:
+        """Of all the columns, and of a thousand frames."""
+        starts = self.starts(np.arange(len(self.first)), 0)
+        parts = (self.lengths, self.action, self.qpos, self.qvel, self.seen(starts[:: -(-len(starts) // 1000)]))
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
     def target_m(self, starts: np.ndarray | int) -> np.ndarray:
         """A task is a start row. The row a plan later gives its goal."""
         return self.qpos[starts + PLAN_STEPS, CUBE]
@@ -53,6 +61,11 @@ class Episodes:
 
 def collect(folder: Path, settings: CubeSettings) -> Episodes:
     count, rows = settings.episodes, EPISODE_STEPS + 1
+    if count < settings.tuning_episodes + settings.report_episodes + 2:
+        raise InputError(f"tuning_episodes and report_episodes leave none of the {count} episodes for training.")
+    needed = count * (EPISODE_STEPS // BLOCK + 1) * 3 * settings.image_size**2
+    if not (folder / "pictures").exists() and needed > shutil.disk_usage(folder).free:
+        raise InputError(f"The pictures need {needed / 1e9:.0f} GB, more than is free in {folder}.")
     work = partial(_demonstrate, settings.seed)
     arrays = fill_arrays(folder / "episodes", repr((settings.seed, count)), count, work, "Collecting episodes", 2)
     action, qpos, qvel, observation = (

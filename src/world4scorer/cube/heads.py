@@ -93,7 +93,7 @@ class TrackingHead(nn.Module):
             (found[..., 0, :], places[..., 0, :]),
             (self.locate(groups.goals)[..., :3], goal),
         )
-        return torch.stack([functional.smooth_l1_loss(*pair, beta=0.2) for pair in pairs]).sum()
+        return torch.stack([functional.smooth_l1_loss(own, true, beta=0.2) for own, true in pairs]).sum()
 
 
 HEADS: dict[str, type[RankingHead | TrackingHead]] = {"ranking": RankingHead, "tracking": TrackingHead}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from world4scorer.model.precision import torch_threads
 Arrays = dict[str, np.ndarray]
 
 
-def label(folder: Path, search: Search, episodes: Episodes, training: np.ndarray) -> Arrays:
+def label(folder: Path, key: str, search: Search, episodes: Episodes, training: np.ndarray) -> Arrays:
     """One row per plan of the baseline, on tasks from the training episodes that do not start solved.
 
     `start` (rows,) is the task, `latents` (rows, 2, latent) the present and the goal, and `plans` (rows, groups,
@@ -31,7 +32,7 @@ def label(folder: Path, search: Search, episodes: Episodes, training: np.ndarray
     starts = np.random.default_rng(settings.seed).permutation(starts[episodes.unsolved(starts)])[: settings.label_tasks]
     if not len(starts):
         raise InputError("The cube never moves in the training episodes, so there is nothing to label.")
-    key, work = repr(settings), partial(_candidates, search, episodes, starts)
+    work = partial(_candidates, search, episodes, starts)
     tried = fill_arrays(folder / "candidates", key, len(starts), work, "Planning for labels", 4, workers_for(settings))
     made = tried["made"].ravel()
     tried = {name: array.reshape(-1, *array.shape[2:])[made] for name, array in tried.items()}
@@ -42,11 +43,11 @@ def label(folder: Path, search: Search, episodes: Episodes, training: np.ndarray
 
 
 def _candidates(search: Search, episodes: Episodes, starts: np.ndarray, rows: range) -> Arrays:
-    settings, found = search.settings, []
+    settings, found = search.settings, list[dict[str, Any]]()
 
     def policy(frames: np.ndarray, seed: int) -> np.ndarray:
         latents = search.latents(frames)
-        plan, tried = search.plan(*latents, seed)
+        plan, tried = search.plan(latents, seed)
         rounds = np.sort(np.random.default_rng(seed).permutation(settings.iterations)[: settings.label_groups])
         plans = tried[rounds, : settings.label_candidates].cpu().numpy()
         found.append(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -101,12 +102,9 @@ class ConditionedBlock(nn.Module):
             return values.flatten(2)
         queries = functional.linear(x[:, -kept:], self.qkv.weight[:inner]).unflatten(-1, heads)
         mask = torch.ones(count, count, dtype=torch.bool, device=x.device).tril()[-kept:]
-        parts = (part.transpose(1, 2) for part in (queries, keys, values))
-        return (
-            functional.scaled_dot_product_attention(*parts, mask, sizes.dropout * self.training)
-            .transpose(1, 2)
-            .flatten(2)
-        )
+        queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, sizes.dropout * self.training)
+        return mixed.transpose(1, 2).flatten(2)
 
     def _drop(self, x: Tensor) -> Tensor:
         return functional.dropout(x, self.sizes.dropout) if self.training else x
@@ -171,7 +169,7 @@ class LeWM(nn.Module):
     @torch.no_grad()
     def for_planning(self, dtype: torch.dtype) -> LeWM:
         """A copy that only rolls out, in that precision, with each linear step folded into its neighbour."""
-        model = copy.deepcopy(self, {id(self.encoder): None, id(self.projector): None}).eval()
+        model: Any = copy.deepcopy(self, {id(self.encoder): None, id(self.projector): None}).eval()
         first, second, *rest = model.action_encoder
         model.action_encoder = nn.Sequential(_chained(first.weight, first.bias, second), *rest)
         linear, norm, *rest = model.prediction_projector.children()
@@ -182,7 +180,7 @@ class LeWM(nn.Module):
 
     def _controls(self, blocks: Tensor) -> list[Tensor]:
         embedded = functional.silu(self.action_encoder(blocks))
-        return [block.modulation(embedded) for block in self.blocks]
+        return [block.modulation(embedded) for block in self.blocks]  # type: ignore[operator]
 
     def _predict(self, latents: Tensor, controls: Sequence[Tensor], memories: Sequence[Memory], kept: int) -> Tensor:
         count, first = latents.shape[1], len(memories[0])

@@ -13,8 +13,9 @@ from world4scorer.cube.fitting import fit
 from world4scorer.cube.heads import HEADS, Groups
 from world4scorer.cube.labels import Arrays
 from world4scorer.cube.search import Head, Search, cost
-from world4scorer.cube.settings import BLOCK
+from world4scorer.cube.settings import BLOCK, HORIZON
 from world4scorer.errors import InputError
+from world4scorer.progress import track
 
 VALIDATION_SHARE, SPLIT_SEED = 0.2, 314159
 LEAST_SPREAD_M, LEAST_GAP_M = 1e-4, 1e-7
@@ -39,10 +40,10 @@ class GroupBatches:
 def gather(search: Search, episodes: Episodes, labels: Arrays) -> Groups:
     """On the CPU, where even the paper's millions of candidates fit."""
     device, (rows, per_row, count) = search.model.positions.device, labels["plans"].shape[:3]
-    latents, plans = torch.tensor(labels["latents"]), torch.tensor(labels["plans"])
-    paths = torch.stack(
-        [search.paths(own[0].to(device), tried.flatten(0, 1).to(device)).cpu() for own, tried in zip(latents, plans)]
-    )
+    latents, plans = torch.tensor(labels["latents"]), torch.from_numpy(labels["plans"])
+    paths = torch.empty(rows, per_row * count, HORIZON + 1, latents.shape[-1])
+    for row in track(range(rows), "Predicting the candidates"):
+        paths[row] = search.paths(latents[row, 0].to(device), plans[row].flatten(0, 1).to(device))
     goal_m, places_m = torch.tensor(episodes.target_m(labels["start"])).float(), torch.tensor(labels["places_m"])
 
     def for_each(values: Tensor) -> Tensor:
@@ -55,13 +56,13 @@ def gather(search: Search, episodes: Episodes, labels: Arrays) -> Groups:
 
 
 def train_head(search: Search, episodes: Episodes, labels: Arrays, path: Path) -> tuple[Head, dict[str, float]]:
-    """Also returns the counts of groups, and the share of held-out pairs that the head and the cost order rightly."""
+    """Also returns the counts of groups, and the share of validation pairs that the head and the cost order rightly."""
     settings, device, groups = search.settings, search.model.positions.device, gather(search, episodes, labels)
     owners = np.repeat(episodes.episode_of(labels["start"]), settings.label_groups)
     varied = (groups.utility.std(dim=1, correction=0) >= LEAST_SPREAD_M).numpy()
     listed = np.random.default_rng(SPLIT_SEED).permutation(np.unique(owners[varied]))
     if len(listed) < 2:
-        raise InputError("Hardly any labelled candidate moved the cube. Raise label_tasks, or train for more steps.")
+        raise InputError("Hardly any labelled candidate moved the cube. Raise label_tasks, and pass --overwrite.")
     held_out = np.isin(owners, listed[: max(round(VALIDATION_SHARE * len(listed)), 1)])
     # A group whose candidates all leave the cube alone has no ranking, but it does show how they missed.
     training, validation = (

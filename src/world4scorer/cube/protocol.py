@@ -36,7 +36,7 @@ def planner(search: Search) -> Policy:
 
 
 def _planned(search: Search, frames: np.ndarray, seed: int) -> np.ndarray:
-    return actions_of(search, search.plan(*search.latents(frames), seed)[0])
+    return actions_of(search, search.plan(search.latents(frames), seed)[0])
 
 
 def actions_of(search: Search, plans: torch.Tensor) -> np.ndarray:

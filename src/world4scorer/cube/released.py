@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from world4scorer.cube.settings import ACTION, CubeSettings
 from world4scorer.errors import InputError
 from world4scorer.files import read_json
 from world4scorer.foreign_weights import read_foreign, require_fit
+from world4scorer.settings import changed
 
 WEIGHTS, CONFIG = "weights.pt", "config.json"
 _VIT_SIZES = {"tiny": (192, 12, 3), "small": (384, 12, 6), "base": (768, 12, 12)}  # Width, blocks and heads.
@@ -54,6 +54,8 @@ _RENAMES = (
 
 
 def with_sizes(settings: CubeSettings, folder: Path) -> CubeSettings:
+    if not settings.image_size:
+        raise InputError("LeWM's checkpoint sees pixels, so it goes with --preset paper.")
     config = read_json(folder / CONFIG)
     try:
         encoder, predictor = config["encoder"], config["predictor"]
@@ -71,7 +73,7 @@ def with_sizes(settings: CubeSettings, folder: Path) -> CubeSettings:
             "hidden": predictor["mlp_dim"],
             "action_hidden": 4 * config["action_encoder"]["emb_dim"],
         }
-        return replace(settings, encoder_width=width, encoder_blocks=blocks, encoder_heads=heads, **sizes)
+        return changed(settings, {"encoder_width": width, "encoder_blocks": blocks, "encoder_heads": heads, **sizes})
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"{folder / CONFIG} does not give LeWM's sizes: {error!r}") from error
 
@@ -82,8 +84,8 @@ def import_world_model(folder: Path, settings: CubeSettings) -> LeWM:
     for name in [name for name in weights if ".attn.q." in name]:  # timm fuses the three projections.
         parts = [name.replace(".q.", f".{part}.") for part in "qkv"]
         if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
-            theirs[fused := re.sub(r"\.q\.", ".qkv.", name)] = theirs[name]
-            weights[fused] = torch.cat([weights.pop(part) for part in parts])
+            fused = name.replace(".q.", ".qkv.")
+            weights[fused], theirs[fused] = torch.cat([weights.pop(part) for part in parts]), theirs[name]
     if (name := "action_encoder.0.weight") in weights:  # A convolution with a kernel of one.
         weights[name] = weights[name].squeeze(-1)
     model = LeWM(settings)
@@ -115,7 +117,7 @@ class Column:
 def read_dataset(path: Path, settings: CubeSettings) -> Episodes:
     """Pixels stay on disk."""
     side = settings.image_size
-    shapes = {"action": (ACTION,), "qpos": (21,), "qvel": (20,)}
+    shapes: dict[str, tuple[int, ...]] = {"action": (ACTION,), "qpos": (21,), "qvel": (20,)}
     shapes.update({"pixels": (side, side, 3)} if side else {"observation": (28,)})
     try:
         with h5py.File(path) as file:
@@ -136,7 +138,7 @@ def read_dataset(path: Path, settings: CubeSettings) -> Episodes:
                 for name in shapes
                 if name != "pixels"
             }
-    except OSError as error:
+    except (OSError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read the data set {path}: {error}") from error
     columns["action"][first + lengths - 1] = 0.0  # Nothing follows an episode's last row.
     for name, values in columns.items():

@@ -20,8 +20,8 @@ from world4scorer.cube.outcome import train_head
 from world4scorer.cube.pretraining import standardise, train_world_model
 from world4scorer.cube.protocol import Policy, at_random, do_nothing, planner, play, threads_for, workers_for, world_for
 from world4scorer.cube.released import WEIGHTS, import_world_model, read_dataset, with_sizes
-from world4scorer.cube.search import Search
-from world4scorer.cube.settings import CubeSettings
+from world4scorer.cube.search import Search, planning_type
+from world4scorer.cube.settings import CubeSettings, decided_by
 from world4scorer.cube.statistics import summary
 from world4scorer.errors import InputError
 from world4scorer.files import claim, exclusive, write_document
@@ -30,9 +30,16 @@ from world4scorer.progress import note
 
 
 def run_cube(
-    out: Path, settings: CubeSettings, checkpoint: Path | None = None, dataset: Path | None = None
+    out: Path,
+    settings: CubeSettings,
+    checkpoint: Path | None = None,
+    dataset: Path | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """`checkpoint` is the folder of LeWM's released files, and `dataset` its HDF5 file. Returns `results.json`."""
+    """`checkpoint` is the folder of LeWM's released files, and `dataset` its HDF5 file. Returns `results.json`.
+
+    With `overwrite`, other settings replace those of the folder, and only the stages that they bear on run again.
+    """
     settings, device = with_sizes(settings, checkpoint) if checkpoint else settings, best_device()
     device = device if settings.image_size else "cpu"  # On states, a search per core beats one on the GPU.
     model, episodes = (
@@ -43,10 +50,13 @@ def run_cube(
         world_for(settings).picture(settings.image_size, settings.plain_pictures)  # Fail now, not hours in.
     sources = {
         "checkpoint": checkpoint and hashlib.sha256((checkpoint / WEIGHTS).read_bytes()).hexdigest(),
-        "dataset": episodes and hashlib.sha256(episodes.qpos.tobytes() + episodes.action.tobytes()).hexdigest(),
+        "dataset": episodes and episodes.digest(),
     }
     with exclusive(out), torch_threads(threads_for(settings)):
-        claim(out, "cube-run", {**asdict(settings), **sources})
+        precision = f"{planning_type(settings, device)} on {device.partition(':')[0]}"
+        results_and_head = (INDEX, CLIP, "report.html", "head.*", "tuning", "report")
+        claim(out, "cube-run", {**asdict(settings), **sources, "precision": precision}, overwrite, results_and_head)
+        claim(out, "cube-model", {**decided_by(settings, "world model"), **sources}, overwrite, ["world-model.*"])
         note("[1/6] Demonstrations")
         episodes = episodes or collect(out, settings)
         tasks = split(episodes, settings)
@@ -57,7 +67,7 @@ def run_cube(
             model or train_world_model(episodes, tasks.training, settings, out / WORLD_MODEL, device), settings
         )
         note("[3/6] Labels")
-        labels = label(out, search, episodes, tasks.training)
+        labels = label(out, repr((decided_by(settings, "labels"), sources)), search, episodes, tasks.training)
         note("[4/6] The outcome head")
         head, about_head = train_head(search, episodes, labels, out / HEAD)
         searches = {weight: replace(search, head=head, weight=weight) for weight in settings.weights}
@@ -85,7 +95,7 @@ def run_cube(
             for row, seed in enumerate(settings.report_seeds)
         ]
         results = {**over(...), "unsolved": over(unsolved), "weight": weight, "tuning": tuned, "seeds": seeds}
-        results.update(head=about_head, settings=asdict(settings), sources=sources)
+        results.update(head=about_head, settings=asdict(settings), sources=sources, precision=precision)
         write_document(out / INDEX, FORMAT, VERSION, results)
         # The first task that the head wins, or else the first that is not solved already.
         row, column = np.unravel_index(

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from world4scorer.cube.lewm import LeWM
 from world4scorer.cube.settings import ACTION, BLOCK, HORIZON, CubeSettings
-from world4scorer.model.precision import half_precision, half_type
+from world4scorer.errors import InputError
+from world4scorer.model.precision import half_type
 
 # From latents (n, 1 + blocks, latent) that begin with the present, the goal's (n, latent) and plans, to scores (n,).
 Head = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -25,6 +26,11 @@ def cost(paths: Tensor, goals: Tensor) -> Tensor:
 def standardised(values: Tensor) -> Tensor:
     deviation, mean = torch.std_mean(values, dim=-1, correction=0, keepdim=True)
     return (values - mean) / deviation.clamp(min=1e-6)
+
+
+def planning_type(settings: CubeSettings, device: str) -> torch.dtype:
+    """Of the predictor alone. Costs and the head stay in float32, where near-ties can be told apart."""
+    return torch.bfloat16 if settings.mixed_precision and half_type(device) else torch.float32
 
 
 @dataclass(frozen=True)
@@ -45,22 +51,25 @@ class Search:
 
     @cached_property
     def _predictor(self) -> LeWM:
-        half = self.settings.mixed_precision and half_type(str(self.model.positions.device))
-        return self.model.for_planning(half or torch.float32)
+        return self.model.for_planning(planning_type(self.settings, str(self.model.positions.device)))
 
     @torch.inference_mode()
-    def plan(self, start: Tensor, goal: Tensor, seed: int) -> tuple[Tensor, Tensor]:
-        """From latents: the plan (blocks, 25), and the candidates (iterations, samples, blocks, 25) that led to it."""
+    def plan(self, latents: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+        """From the present's and the goal's: the plan (blocks, 25), and all candidates (iterations, samples, ...)."""
+        start, goal = latents
         settings, generator = self.settings, torch.Generator(start.device).manual_seed(seed)
         shape = (settings.iterations, settings.samples, HORIZON, BLOCK * ACTION)
         tried, goals = torch.randn(shape, generator=generator, device=start.device), goal.expand(settings.samples, -1)
         tried[:, 0] = 0.0  # The first candidate is the mean itself.
         mean, deviation = torch.zeros_like(tried[0, 0]), torch.ones_like(tried[0, 0])
+        total = start.new_zeros(())  # Checked once, at the end, so that a GPU need not wait.
         for plans in tried:
             paths = self.paths(start, plans.mul_(deviation).add_(mean))
             scores = standardised(-cost(paths, goals))
             if self.head:
-                with half_precision(str(start.device), settings.mixed_precision):
-                    scores += self.weight * standardised(self.head(paths, goals, plans).float())
+                scores += self.weight * standardised(self.head(paths, goals, plans))
+            total = total + scores.sum()
             deviation, mean = torch.std_mean(plans[scores.topk(settings.elites).indices], dim=0)
+        if not total.isfinite():
+            raise InputError("The world model or the head gave a score that is not finite.")
         return mean, tried

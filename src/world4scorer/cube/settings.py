@@ -96,6 +96,7 @@ class CubeSettings(Sizes):
             raise InputError(f"dropout must be below 1, and context below {EPISODE_STEPS // BLOCK}.")
         if len({*self.tuning_seeds, *self.report_seeds}) < len(self.tuning_seeds + self.report_seeds):
             raise InputError("The tuning seeds and the report seeds must all differ.")
+        object.__setattr__(self, "weights", tuple(dict.fromkeys(map(float, self.weights))))
 
 
 _CPU = CubeSettings(
@@ -149,6 +150,14 @@ _PIXELS = replace(
     report_seeds=(42, 0),
 )
 PRESETS = {"cpu": _CPU, "pixels": _PIXELS, "paper": CubeSettings()}
+
+
+def decided_by(settings: CubeSettings, stage: str) -> dict[str, Any]:
+    """The settings that the "world model" or the "labels" depend on."""
+    later = ("head", "weights") + ("samples", "elites", "iterations", "label_") * (stage == "world model")
+    return {
+        name: value for name, value in asdict(settings).items() if name in asdict(Sizes()) or not name.startswith(later)
+    }
 
 
 def cube_settings(preset: str, changes: Sequence[str] = (), **values: Any) -> CubeSettings:
