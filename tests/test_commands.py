@@ -23,6 +23,8 @@ def test_the_demo_runs_and_finds_its_work_done(tmp_path, w4s_command):
     results, trained = (tmp_path / "results.json").read_text(), (tmp_path / "run/planner.safetensors").stat()
     assert {"world4scorer", "blind", "constant_velocity", "human"} <= json.loads(results)["planners"].keys()
     assert len(w4s.open_scenes(tmp_path / "scenes")) == 10
+    assert "recipe spatial" in (tmp_path / "report.html").read_text()
+    assert "(recipe spatial)" in w4s_command(*command, "--recipe", "paper")[0]
     assert (tmp_path / "report.html").stat().st_size > 50_000
     assert w4s_command(*command)[0] == 0
     assert (tmp_path / "results.json").read_text() == results

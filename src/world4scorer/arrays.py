@@ -12,7 +12,7 @@ from filelock import FileLock
 from numpy.lib.format import open_memmap
 
 from world4scorer.cluster import place, shard_lock, shard_of
-from world4scorer.errors import InputError
+from world4scorer.errors import NPY_ERRORS, InputError
 from world4scorer.files import atomic, read_document, write_document
 from world4scorer.progress import track
 from world4scorer.workers import map_in_processes
@@ -51,7 +51,12 @@ def fill_arrays(
 def open_arrays(folder: Path) -> dict[str, np.ndarray]:
     if not read_document(folder / INDEX, FORMAT, VERSION)["finished"]:
         raise InputError(f"{folder} is unfinished. Run the command that was writing it again.")
-    return {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in sorted(folder.glob("[!.]*.npy"))}
+    try:
+        return {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in sorted(folder.glob("[!.]*.npy"))}
+    except NPY_ERRORS as error:
+        raise InputError(
+            f"{folder} is damaged ({error}). Delete it, and run the command that wrote it again."
+        ) from error
 
 
 def key_of(folder: Path) -> str:

@@ -56,7 +56,10 @@ def _claim(out: Path, job: dict[str, Any]) -> None:
     if (out / MARKER).exists():
         earlier = read_document(out / MARKER, FORMAT, VERSION)["job"]
         if {**earlier, "settings": Settings.from_json(earlier["settings"]).to_json()} != job:
-            raise InputError(f"{out} holds a demo with other settings. Choose another folder with --out.")
+            recipe = earlier["settings"]["recipe"]["name"]
+            raise InputError(
+                f"{out} holds a demo with other settings (recipe {recipe}). Choose another folder with --out."
+            )
     elif any(out.glob("[!.]*")):
         raise InputError(f"{out} is not empty. Choose a new folder with --out.")
     write_document(out / MARKER, FORMAT, VERSION, {"job": job})

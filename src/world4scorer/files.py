@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import math
+import operator
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -69,11 +72,20 @@ def write_document(path: Path, kind: str, version: int, content: dict[str, Any])
         temporary.write_text(text + "\n", encoding="utf-8")
 
 
-def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Read what `write_document` wrote, refusing any other format or version by name."""
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"it holds {text}")
+    return value
+
+
+def read_document(path: Path, kind: str, version: int, needed: Sequence[str] = ()) -> dict[str, Any]:
+    """Read what `write_document` wrote, refusing any other format or version by name.
+
+    `needed` names entries that must be there, such as "source.kind".
+    """
     if not path.is_file():
         raise InputError(f"{path.parent} is not a {kind}: it has no {path.name}.")
-    content = read_json(path)
+    content = read_json(path, parse_float=_finite, parse_constant=_finite)
     if not isinstance(content, dict) or content.get("format") != kind:
         raise InputError(f"{path} does not describe a {kind}.")
     if content.get("version") != version:
@@ -81,4 +93,9 @@ def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
             f"{path} is a {kind} of format version {content.get('version')}; this release reads version {version}. "
             "Upgrade world4scorer."
         )
+    for name in needed:
+        try:
+            functools.reduce(operator.getitem, name.split("."), content)
+        except (KeyError, TypeError):
+            raise InputError(f"{path} is damaged: it lacks the entry {name}.") from None
     return content

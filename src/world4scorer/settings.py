@@ -58,6 +58,10 @@ class Recipe:
     rate_factor: float = 1.0  # On the preset's learning rates.
     least_decay: float = 0.0  # Replaces the preset's weight decay, if that is lower.
 
+    def labels_of(self, head: str) -> str:
+        """The metric that labels a head."""
+        return "v1" if self.strict_ttc and head == "ttc" else self.labels
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -223,10 +227,14 @@ class Settings:
         for weights in (recipe.v1_weights, recipe.v2_weights):
             for head in weights:
                 named(dict.fromkeys(recipe.heads), head, "head to weight")
-        most = {"bank_samples": 64, "jpeg_quality": 100, "slide": 0.25, "token_dropout": 0.9, "fresh_samples": 1024}
+        most = {"bank_samples": 64, "jpeg_quality": 100, "slide": 0.07, "token_dropout": 0.9, "fresh_samples": 1024}
         for name, limit in most.items():
             if values[name] > limit:
                 raise InputError(f"The setting {name} must be at most {limit}.")
+        if recipe.bank_file and (recipe.mined_weight or recipe.fresh_samples):
+            raise InputError("A bank file goes with neither mined targets nor fresh samples. Pass --recipe paper.")
+        if recipe.fresh_samples and recipe.shuffle == "bank":
+            raise InputError("With fresh_samples the bank has no labels of its own to shuffle. Pass --recipe paper.")
         patch = 14 if preset.encoder == "dinov2" else 1
         if len(preset.image_size) != 2 or any(side < 1 or side % patch for side in preset.input_shape):
             raise InputError(f"image_size less crop_top must be a width and a height, in multiples of {patch}.")
@@ -247,9 +255,11 @@ class Settings:
 def make_settings(preset: str, recipe: str | None = None, changes: Sequence[str] = (), **values: Any) -> Settings:
     """Named settings, changed by keywords and by texts such as `width=128` or `image_size=[224,128]`."""
     size = named(PRESETS, preset, "preset")
-    method = named(RECIPES, recipe or size.recipe, "recipe")
     values = {name: value for name, value in values.items() if value is not None}
     values.update(parse_changes(changes))
+    method = named(RECIPES, str(values.get("recipe") or recipe or size.recipe), "recipe")
+    if "weight_decay" in values:  # What the user asks for stands.
+        values.setdefault("least_decay", 0.0)
     for name in values:
         named({**asdict(size), **asdict(method)}, name, "setting")
     for_method = {name: values.pop(name) for name in list(values) if name not in asdict(size)}

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,11 @@ import world4scorer as w4s
 from world4scorer.cameras import fan
 from world4scorer.cameras.rig import project, standard_rig
 from world4scorer.model.layout import GLANCES, glance
-from world4scorer.model.network import World4Scorer
+from world4scorer.model.network import Seen, World4Scorer
+from world4scorer.planner.inputs import network_inputs
 from world4scorer.settings import HEADS, make_settings
 from world4scorer.training import losses
-from world4scorer.training.batches import Batches
+from world4scorer.training.batches import MIRROR, Batches
 from world4scorer.training.examples import Examples
 from world4scorer.training.layout_target import layout_target
 from world4scorer.training.module import Training
@@ -99,6 +101,12 @@ def test_images_target_and_glance_all_slide_the_same_way(examples):
     wanted = 255 * (0.5 - logits.grad[0] * logits.numel())  # The gradient of a cross-entropy gives its target away.
     np.testing.assert_allclose(wanted[:, 29:56], target[0, :, 28:55], atol=0.01)
     np.testing.assert_allclose(read(wanted, swerve(2.0), float(slide)), read(target[0], swerve(2.0)), atol=1e-3)
+    layout, plan = torch.rand(1, 12, 84, 20), torch.tensor(swerve(2.0)).float()[None, None]
+    still = Seen(None, torch.zeros(1, 11), layout)
+    slid = still._replace(layout=layout.roll(1, 2), view=torch.tensor([[0, slide]]))
+    torch.testing.assert_close(
+        *(World4Scorer(SPATIAL).predictor_inputs(own, plan)[0] for own in (still, slid)), atol=1e-4, rtol=0
+    )
 
 
 def test_labels_are_v2s_with_v1s_near_misses_and_their_times(examples):
@@ -121,11 +129,11 @@ def test_labels_are_v2s_with_v1s_near_misses_and_their_times(examples):
 
 
 def test_mined_targets_score_well_and_fresh_plans_fall_on_both_sides(examples):
-    settings = make_settings("tiny", "spatial", mirror=False)
-    examples.settings, before = settings, examples.settings
     batch = Batches(examples, 32)[0]
-    examples.settings, scenes = before, examples.scenes(batch["rows"])
-    assert w4s.score_batch(scenes, batch["mined"]).score.mean() > 0.8
+    for name in ("mined", "targets", "bank"):
+        batch[name][batch["mirrored"]] *= MIRROR
+    scenes = examples.scenes(batch["rows"])
+    assert w4s.score_batch(scenes, batch["mined"]).score.mean(axis=1)[batch["mirrored"]].mean() > 0.8
     parts = (torch.from_numpy(part) for part in (batch["targets"][:, :1], batch["bank"], batch["fresh_draws"]))
     assert 0.1 < (w4s.score_batch(scenes, losses.fresh_plans(*parts), "v1").ttc == 0).mean() < 0.6
 
@@ -158,5 +166,19 @@ def test_it_trains_with_the_other_encoders(town_scenes, tmp_path, monkeypatch, e
     train(town_scenes, tmp_path, make_settings("paper", "spatial", steps=2, encoder=encoder, **small), ["none"])
     planner, scenes = w4s.Planner.load(tmp_path), list(town_scenes.values())
     first, other = (w4s.observe(scene, route_point_m=20) for scene in (scenes[0], scenes[40]))
-    pools = planner.propose([first, replace(first, images=other.images)])
-    assert (np.abs(pools.logits[0] - pools.logits[1]).max() > 1e-5) == (encoder == "dinov2")
+    images, status = map(
+        torch.from_numpy, network_inputs([first, replace(first, images=other.images)], planner.settings)
+    )
+    layout = planner.network.encode(images, status).layout
+    assert ((layout[0] - layout[1]).abs().max() > 1e-5) == (encoder == "dinov2")
+
+
+def test_a_run_of_another_recipe_is_named_and_never_restarted_unasked(town_scenes, run, spatial, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run")
+    (folder / "run.json").write_text(json.dumps({**json.loads((run / "run.json").read_text()), "finished": False}))
+    (folder / "resume.safetensors").write_bytes(b"progress")
+    with pytest.raises(w4s.InputError, match="Pass --recipe paper"):
+        train(town_scenes, folder, SPATIAL, overwrite=True)
+    assert (folder / "resume.safetensors").exists()
+    with pytest.raises(w4s.InputError, match="driving cannot start from"):
+        train(town_scenes, tmp_path / "new", make_settings("tiny", "driving"), start=spatial)

@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from world4scorer.bank import make_bank, sample_rows, unsafe
 from world4scorer.model.network import World4Scorer
 from world4scorer.model.optimiser import rate_share
 from world4scorer.prepare.run import prepare
-from world4scorer.settings import HEADS, make_settings
+from world4scorer.settings import HEADS, RECIPES, make_settings
 from world4scorer.training import losses
 from world4scorer.training.batches import MIRROR, Batches
 from world4scorer.training.examples import Examples, long_target
@@ -39,8 +40,10 @@ def test_test_logs_never_train_and_validation_logs_are_held_out(town_scenes):
     assert divide(town_scenes, "v1", ["none"]) == (training + validation, [])
 
 
-def test_a_nan_names_its_scene_and_the_run_resumes_to_the_same_weights(town_scenes, tmp_path, monkeypatch):
-    train(town_scenes, tmp_path / "whole", SHORT, ["none"], threads=1)
+@pytest.mark.parametrize("recipe", ["paper", "spatial"])
+def test_a_nan_names_its_scene_and_the_run_resumes_to_the_same_weights(town_scenes, tmp_path, monkeypatch, recipe):
+    short = replace(SHORT, recipe=RECIPES[recipe])
+    train(town_scenes, tmp_path / "whole", short, ["none"], threads=1)
     real, poisoned = Batches.__getitem__, []
 
     def poison(self, index):
@@ -52,10 +55,10 @@ def test_a_nan_names_its_scene_and_the_run_resumes_to_the_same_weights(town_scen
 
     with monkeypatch.context() as patch, pytest.raises(w4s.InputError, match="not finite at step 5") as caught:
         patch.setattr(Batches, "__getitem__", poison)
-        train(town_scenes, tmp_path / "broken", SHORT, ["none"], threads=1)
+        train(town_scenes, tmp_path / "broken", short, ["none"], threads=1)
     assert f"in scenes {poisoned[0]}." in str(caught.value)
     w4s.Planner.load(tmp_path / "broken")
-    train(town_scenes, tmp_path / "broken", SHORT, ["none"], threads=1)
+    train(town_scenes, tmp_path / "broken", short, ["none"], threads=1)
     whole, resumed = (load_file(tmp_path / name / "planner.safetensors") for name in ("whole", "broken"))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 

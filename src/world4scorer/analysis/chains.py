@@ -16,7 +16,7 @@ from world4scorer.planner.selection import rerank
 from world4scorer.progress import track
 from world4scorer.scene.frames import ego_from_world, world_from_ego
 
-WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)
+WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)  # Of re-ranking, as multiples of the recipe's own.
 FRAMEWISE, RERANKED = WEIGHTS.index(0.0), WEIGHTS.index(1.0)
 
 
@@ -55,6 +55,7 @@ def follow(pool: Pool) -> Chains:
     logged = np.array([human(scene, "v2") if scene.has_human else scene.reference_plan("v2") for scene in scenes])
     choices = np.tile(utility.argmax(axis=1), (len(WEIGHTS) + 1, 1))  # The last row has the stale history.
     smooth, passed = np.ones((len(WEIGHTS), *utility.shape), bool), np.full(len(scenes), np.nan)
+    own = (pool.settings and pool.settings.recipe.inertia) or 1.0
     count, recent = utility.shape[1], list[np.ndarray]()
 
     def roll_out(row: int) -> np.ndarray:
@@ -66,11 +67,11 @@ def follow(pool: Pool) -> Chains:
             after = cache(lambda k, row=row, now=recent: extended_comfort(now[-2][k : k + 1], now[-1], gaps_us[row]))
             for rule, weight in enumerate(WEIGHTS):
                 smooth[rule, row] = after(choices[rule, row - 1])[:count]
-                choices[rule, row] = rerank(utility[row], smooth[rule, row], weight)
+                choices[rule, row] = rerank(utility[row], smooth[rule, row], weight * own)
             passed[row] = after(count)[count] if scenes[row].has_human and scenes[row - 1].has_human else np.nan
             back = 2 if paired[row - 1] else 1
             old = recent[-1 - back][choices[-1, row - back]][None]
-            choices[-1, row] = rerank(utility[row], extended_comfort(old, recent[-1][:count], gaps_us[row]), 1.0)
+            choices[-1, row] = rerank(utility[row], extended_comfort(old, recent[-1][:count], gaps_us[row]), own)
 
     foreign, logs, rng = choices[FRAMEWISE].copy(), pool.mean.logs, np.random.default_rng(0)
     for row in np.flatnonzero(paired).tolist() if (several := len(set(logs)) > 1) else ():
@@ -78,7 +79,7 @@ def follow(pool: Pool) -> Chains:
         while logs[other] == logs[row]:
             other = int(rng.integers(len(logs)))
         old = Judge(scenes[other], "v2").roll_out(pool.candidates[other, choices[RERANKED, other]][None].astype(float))
-        foreign[row] = rerank(utility[row], extended_comfort(old, roll_out(row)[:count], gaps_us[row]), 1.0)
+        foreign[row] = rerank(utility[row], extended_comfort(old, roll_out(row)[:count], gaps_us[row]), own)
     coasting = np.array([constant_velocity(scene, "v2")[-1, :2] for scene in scenes])
     change_m = np.hypot(*(logged[:, -1, :2] - coasting).T)
     dynamic, poses = paired & (change_m >= np.percentile(change_m[paired], 75)), np.array([s.pose for s in scenes])

@@ -5,27 +5,40 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from world4scorer.errors import InputError
 from world4scorer.files import atomic
 from world4scorer.model.network import World4Scorer
 from world4scorer.model.precision import best_device
+from world4scorer.scene.tables import checksum
 from world4scorer.settings import Settings
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic(path) as temporary:
-        temporary.write_bytes(save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}))
+        temporary.write_bytes(save(plain, {"crc32": _checksum(plain)}))
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
+    """A file without a checksum, as other programs write them, is taken as it is."""
     try:
-        return load_file(path)
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no mapping)
+            stated = (file.metadata() or {}).get("crc32")
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error}") from error
+    if stated and stated != _checksum(tensors):
+        raise InputError(f"The checkpoint {path} is damaged: its checksum is wrong.")
+    return tensors
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    return f"{checksum(tensors[name].flatten().view(torch.uint8).numpy() for name in sorted(tensors)):08x}"
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path, prefix: str = "") -> None:

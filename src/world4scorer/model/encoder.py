@@ -86,7 +86,7 @@ def _vit_block(block: Any, tokens: Tensor, kept: int | None) -> Tensor:
 class DinoEncoder(nn.Module):
     """The paper's: learned scene tokens read each camera through a frozen ViT with LoRA."""
 
-    def __init__(self, preset: Preset, pretrained: bool) -> None:
+    def __init__(self, preset: Preset, pretrained: bool, maps: bool = False) -> None:
         super().__init__()
         self.backbone = make_backbone(preset.input_shape, pretrained)
         for block in self.backbone.blocks:
@@ -94,7 +94,7 @@ class DinoEncoder(nn.Module):
         width = self.backbone.embed_dim
         self.scene_tokens = nn.Parameter(torch.randn(1, len(CAMERAS), preset.scene_tokens, width) * 1e-6)
         self.neck, self.run_block = nn.Linear(width, preset.width), _vit_block
-        self.map_shapes = [(width, *self.backbone.patch_embed.grid_size)]
+        self.map_shapes = [(width, *self.backbone.patch_embed.grid_size)] * maps  # Only on request: it is large.
 
     def forward(self, images: Tensor) -> Encoded:
         vit, batch = self.backbone, len(images)
@@ -104,10 +104,10 @@ class DinoEncoder(nn.Module):
         tokens, (*earlier, last) = torch.cat([scene, prefix, patches], dim=1), vit.blocks
         for block in earlier:
             tokens = self.run_block(block, tokens, None)
-        features = last.norm1(tokens[:, -patches.shape[1] :]).mT.unflatten(2, vit.patch_embed.grid_size)
+        maps = [last.norm1(tokens[:, -patches.shape[1] :]).mT.unflatten(2, shape[1:]) for shape in self.map_shapes]
         tokens = _vit_block(last, tokens, scene.shape[1])  # Nothing reads the other tokens after it.
         with torch.autocast(images.device.type, enabled=False):
-            return self.neck(vit.norm(tokens.float())).unflatten(0, (batch, -1)).flatten(1, 2), [features]
+            return self.neck(vit.norm(tokens.float())).unflatten(0, (batch, -1)).flatten(1, 2), maps
 
     @torch.no_grad()
     def fold(self) -> None:
@@ -174,7 +174,7 @@ class BlindEncoder(nn.Module):
         return self.scene_tokens.expand(len(images), -1, -1), []
 
 
-def make_encoder(preset: Preset, pretrained: bool) -> DinoEncoder | ConvEncoder | BlindEncoder:
+def make_encoder(preset: Preset, pretrained: bool, maps: bool) -> DinoEncoder | ConvEncoder | BlindEncoder:
     if preset.encoder == "dinov2":
-        return DinoEncoder(preset, pretrained)
+        return DinoEncoder(preset, pretrained, maps)
     return ConvEncoder(preset) if preset.encoder == "conv" else BlindEncoder(preset)

@@ -101,7 +101,8 @@ class World4Scorer(nn.Module):
     def __init__(self, settings: Settings, pretrained: bool = False) -> None:
         super().__init__()
         preset, recipe = self.preset, self.recipe = settings.preset, settings.recipe
-        self.encoder, width, routed = make_encoder(preset, pretrained), preset.width, recipe.route_point_m > 0
+        self.encoder = make_encoder(preset, pretrained, maps=recipe.layout_weight > 0)
+        width, routed = preset.width, recipe.route_point_m > 0
         scale = _STATUS_SCALE if preset.residual_poses else (1.0,) * STATUS_WIDTH
         self.register_buffer("status_scale", torch.tensor(scale + (_ROUTE_SCALE_M,) * 2 * routed), persistent=False)
         self.ego_encoder = nn.Linear(len(self.status_scale), width)

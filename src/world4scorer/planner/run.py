@@ -15,7 +15,8 @@ INDEX, WEIGHTS, RESUME = "run.json", "planner.safetensors", "resume.safetensors"
 
 
 def read_run(folder: Path) -> tuple[Settings, dict[str, Any]]:
-    content = read_document(folder / INDEX, FORMAT, VERSION)
+    needed = ("finished", "losses", "validation", "data.training_logs", "data.validation_logs")
+    content = read_document(folder / INDEX, FORMAT, VERSION, needed)
     try:
         return Settings.from_json(content["settings"]), content
     except (KeyError, TypeError, AttributeError, InputError) as error:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from world4scorer.errors import InputError
+from world4scorer.errors import NPY_ERRORS, InputError
 from world4scorer.files import atomic, read_json
 from world4scorer.readers.pickles import expecting
 from world4scorer.readers.submission import read_submission
@@ -51,7 +51,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GB")
             # Member by member, since NumPy 1.23 takes quadratic time over an archive's keys.
             return {m.filename.removesuffix(".npy"): npy.read_array(archive.open(m)) for m in archive.infolist()}
-    except (zipfile.BadZipFile, zlib.error, ValueError, TypeError, EOFError, MemoryError) as error:
+    except (*NPY_ERRORS, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError) as error:
         cause = "it holds pickled objects; save plain arrays" if "allow_pickle" in str(error) else error
         raise InputError(f"Cannot read {path}: {cause}.") from error
 

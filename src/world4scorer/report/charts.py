@@ -30,6 +30,7 @@ _CURVES = (
     ("losses", "future", "Future loss"),
     ("losses", "mined", "Loss on mined targets"),
     ("losses", "layout", "Layout loss"),
+    ("losses", "timing", "Timing loss"),
 )
 _BINS = 10
 
@@ -64,12 +65,12 @@ def _line_chart(lines: Mapping[str, Sequence[tuple[float, float]]]) -> dict[str,
     }
 
 
-def calibration_charts(pools: Mapping[str, np.ndarray], heads: Sequence[str], metric: str) -> list[dict[str, Any]]:
-    """For each head, the true mean outcome of the candidates in each tenth of its predictions."""
+def calibration_charts(pools: Mapping[str, np.ndarray], metrics: Mapping[str, str]) -> list[dict[str, Any]]:
+    """For each head and its metric, the true mean outcome of the candidates in each tenth of its predictions."""
     charts = []
-    for column, head in enumerate(heads):
+    for column, head in enumerate(metrics):
         predicted = np.exp(-np.logaddexp(0, -pools["logits"][..., column].ravel()))
-        true = pools[f"true_{metric}"][..., TRUTH.index(head)].ravel()
+        true = pools[f"true_{metrics[head]}"][..., TRUTH.index(head)].ravel()
         true = true if head == "ep" else np.floor(true)  # As in training, half credit is a failure.
         bins = np.minimum((predicted * _BINS).astype(int), _BINS - 1)
         counts, sums, hits = (np.bincount(bins, weights, _BINS) for weights in (None, predicted, true))

@@ -29,7 +29,7 @@ from world4scorer.readers.result_files import read_results
 from world4scorer.report.browser import describe, rounded
 from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_charts, training_charts
 from world4scorer.scene.store import SceneStore
-from world4scorer.settings import Settings
+from world4scorer.settings import Recipe, Settings
 
 WORST, SAMPLED, ROUTES = 100, 50, 100
 
@@ -133,14 +133,16 @@ def _add_pools(
     pools, recipe, metric = open_arrays(folder / "pools"), settings.recipe, SELECTIONS[key][0]
     with np.load(folder / CHOICES) as choices:
         picks = choices[key]
-    # With the v1 weights, the utility is the logarithm of the expected PDMS, up to a constant.
-    ceiling = utility(np.full(len(recipe.heads), np.inf), recipe.heads, recipe.v1_weights)
+    # With the paper's v1 weights, the utility is the logarithm of the expected PDMS, up to a constant.
+    weights = {head: weight for head, weight in Recipe().v1_weights.items() if head in recipe.heads}
+    ceiling = utility(np.full(len(recipe.heads), np.inf), recipe.heads, weights)
     for scene, row in zip(browser, rows):
-        predicted = np.exp(utility(pools["logits"][row], recipe.heads, recipe.v1_weights) - ceiling)
+        predicted = np.exp(utility(pools["logits"][row], recipe.heads, weights) - ceiling)
         scene["pool"] = {
             "candidates": rounded(pools["candidates"][row, ..., :2]),
             "predicted": rounded(predicted),
             "true": rounded(pools[f"true_{metric}"][row, :, 0]),
             "chosen": int(picks[row]),
         }
-    return calibration_charts(pools, recipe.heads, recipe.labels if f"true_{recipe.labels}" in pools else metric)
+    taught = {head: recipe.labels_of(head) for head in recipe.heads}
+    return calibration_charts(pools, {head: own if f"true_{own}" in pools else metric for head, own in taught.items()})

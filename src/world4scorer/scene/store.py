@@ -35,7 +35,7 @@ class SceneStore(Mapping[str, Scene]):
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        self.info = read_document(self.path / INDEX, FORMAT, VERSION)
+        self.info = read_document(self.path / INDEX, FORMAT, VERSION, ("source.kind", "source.cameras"))
         try:
             self.logs = [LogEntry(**entry) for entry in self.info.pop("logs")]
             arrays = self.path / self.info["arrays"]

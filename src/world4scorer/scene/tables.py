@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from world4scorer.errors import InputError
+from world4scorer.errors import NPY_ERRORS, InputError
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:
@@ -54,7 +54,7 @@ class Table:
                 for field, dtype in zip(kind._fields, dtypes)
             ]
             self._index = [[0] * index.shape[1], *index.tolist()]
-        except (OSError, ValueError, EOFError, IndexError) as error:
+        except (*NPY_ERRORS, OSError, IndexError) as error:
             raise self._damaged(str(error)) from error
         self.digest = checksum([index])
         self._records: dict[int, Any] = {}

@@ -15,6 +15,7 @@ from world4scorer.bank import make_bank, unsafe
 from world4scorer.cameras.views import has_view
 from world4scorer.errors import InputError
 from world4scorer.model.teacher import TARGET_WIDTH, Teacher
+from world4scorer.pdm.scorer import score
 from world4scorer.planner.inputs import network_inputs, observe_for
 from world4scorer.readers.bank_files import LABELS, BankFile
 from world4scorer.scene.scene import Scene
@@ -58,8 +59,6 @@ class Examples:
         preset, recipe = settings.preset, settings.recipe
         if bank and not set(recipe.heads) <= set(LABELS):
             raise InputError(f"The bank file has labels for {', '.join(LABELS)} only.")
-        if bank and (recipe.mined_weight or recipe.fresh_samples):
-            raise InputError("A bank file goes with neither mined targets nor fresh samples.")
         ahead, self.has_future = recipe.future_frames, np.zeros(len(tokens), bool)
         if recipe.future_weight:
             self.has_future[:training] = [has_view(store[token], ahead) for token in tokens[:training]]
@@ -140,6 +139,8 @@ class Examples:
         else:
             plans, verdicts = make_bank(scene, recipe.labels, self.settings.preset.seed)
             valid = np.ones(len(plans), bool)
+            if recipe.strict_ttc and not recipe.fresh_samples:  # Otherwise its rows are labelled as they are used.
+                verdicts["ttc"] = score(scene, plans, "v1").ttc
         labels = np.array([verdicts[head] for head in recipe.heads], np.float32).T
         bank = {"bank": plans, "bank_labels": labels, "bank_valid": valid, "bank_unsafe": unsafe(verdicts) & valid}
         return {**bank, "bank_scores": verdicts["score"].astype(np.float32)} if recipe.mined_weight else bank

@@ -125,10 +125,9 @@ class Training(LightningModule):
         poses[batch["mirrored"].cpu().numpy()] *= MIRROR
 
         def label() -> np.ndarray:
-            metrics = [recipe.labels, *["v1"] * recipe.strict_ttc]
+            metrics = sorted({recipe.labels, recipe.labels_of("ttc")})
             verdicts = dict(zip(metrics, self._verdicts(poses, rows, metrics)))
-            own, strict = verdicts[recipe.labels], verdicts[metrics[-1]]
-            columns = [(strict if head == "ttc" else own)[head] for head in recipe.heads]
+            columns, strict = [verdicts[recipe.labels_of(head)][head] for head in recipe.heads], verdicts[metrics[0]]
             for rule in TIMED if recipe.timing_weight else ():
                 ends = STEPS_PER_FRAME * np.arange(1, POSES + 1)
                 columns += [(strict[rule] == 1) | (strict[f"{rule}_step"] > end) for end in ends]

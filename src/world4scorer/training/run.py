@@ -161,6 +161,12 @@ def _open(folder: Path, record: dict[str, Any], overwrite: bool, reuse: bool) ->
         same = replace(settings, preset=replace(settings.preset, **free)).to_json() == record["settings"]
         if same and earlier["data"] == record["data"]:  # Under --overwrite too: a requeued job repeats its command.
             return {**earlier, "settings": record["settings"]}
+        # A requeued job must not lose its progress because its preset's default recipe has changed.
+        if settings.recipe.name != record["settings"]["recipe"]["name"] and not (overwrite and earlier["finished"]):
+            raise InputError(
+                f"{folder} holds a run of recipe {settings.recipe.name}. Pass --recipe {settings.recipe.name} to go on "
+                "with it, or choose another folder."
+            )
         if not overwrite:
             what = "scenes" if earlier["data"] != record["data"] else "settings"
             raise InputError(f"{folder} holds a run with other {what}. Choose another folder, or pass --overwrite.")

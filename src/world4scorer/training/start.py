@@ -20,7 +20,11 @@ def check_start(start: Path, folder: Path, settings: Settings) -> tuple[str, lis
     """Refuse a start that cannot work before any work is done. Returns its digest and the logs that it has seen."""
     if start.resolve() == folder.resolve():
         raise InputError(f"{folder} cannot start from itself. Choose another folder for the new run.")
-    _, record = read_run(start)
+    earlier, record = read_run(start)
+    if earlier.recipe.independent != settings.recipe.independent:
+        raise InputError(
+            f"{start} has the network of recipe {earlier.recipe.name}, which {settings.recipe.name} cannot start from."
+        )
     if not record["finished"]:
         raise InputError(f"{start} has not finished training, so no run can start from it yet.")
     with torch.random.fork_rng([]):
