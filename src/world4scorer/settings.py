@@ -132,7 +132,7 @@ _SPATIAL = Recipe(
     labels="v2",
     # Each metric's own formula, with more weight on safety, since the best-looking plan is the most overrated.
     v1_weights={"nc": 2, "dac": 2, "ttc": 6, "ep": 5, "comfort": 0.5},
-    v2_weights={"nc": 2, "dac": 1, "ddc": 1, "tlc": 1, "ttc": 5, "ep": 5, "lk": 2, "comfort": 2},
+    v2_weights={"nc": 4, "dac": 1, "ddc": 1, "tlc": 1, "ttc": 8, "ep": 5, "lk": 2, "comfort": 2},
     inertia=0.029,  # ln(16 / 14) of utility: what EPDMS itself takes off.
     bank_samples=8,
     future_weight=0.0,
