@@ -54,6 +54,7 @@ class Recipe:
     # If positive, so many plans are drawn around the human's at each step. They and the bank count like candidates.
     fresh_samples: int = 0
     timing_weight: float = 0.0  # A state also predicts by when its plan has a near miss, or leaves the road.
+    forward_only: bool = False  # A candidate stands where it would reverse, which the metrics never punish.
     keep_last: bool = False  # The last weights stay, not those that happened to validate best.
     rate_factor: float = 1.0  # On the preset's learning rates.
     least_decay: float = 0.0  # Replaces the preset's weight decay, if that is lower.
@@ -145,6 +146,7 @@ _SPATIAL = Recipe(
     candidate_samples=16,
     fresh_samples=8,
     timing_weight=2.0,
+    forward_only=True,
     keep_last=True,
     rate_factor=1.5,
     least_decay=0.2,

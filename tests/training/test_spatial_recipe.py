@@ -11,7 +11,7 @@ import world4scorer as w4s
 from world4scorer.cameras import fan
 from world4scorer.cameras.rig import project, standard_rig
 from world4scorer.model.layout import GLANCES, glance
-from world4scorer.model.network import Seen, World4Scorer
+from world4scorer.model.network import Seen, World4Scorer, without_reversing
 from world4scorer.planner.inputs import network_inputs
 from world4scorer.settings import HEADS, make_settings
 from world4scorer.training import losses
@@ -67,6 +67,16 @@ def test_adding_a_candidate_changes_no_other_score_unlike_in_the_paper(spatial, 
         return (few - many).abs().max()
 
     assert change(spatial) < 1e-5 < 1e-3 < change(run)
+
+
+def test_no_candidate_reverses_but_a_u_turn_stays(spatial):
+    turn = np.arange(1, 9) * 0.5
+    u_turn = torch.tensor(np.column_stack([4 * np.sin(turn), 4 - 4 * np.cos(turn), turn]))
+    torch.testing.assert_close(without_reversing(u_turn), u_turn)
+    dither = torch.tensor([[x, 0.0, 0.0] for x in (1, 2, 1, 0, -1, 0, 1, 1)])
+    assert without_reversing(dither)[:, 0].tolist() == [1, 2, 2, 2, 2, 3, 4, 4]
+    backing = w4s.Observation(np.zeros((4, 64, 112, 3), np.uint8), w4s.EgoState(-3.0))
+    assert w4s.Planner.load(spatial).plan(backing).candidates[..., 0].min() > -0.5
 
 
 def test_a_plan_reads_what_will_be_in_its_way():

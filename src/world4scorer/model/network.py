@@ -58,6 +58,13 @@ class PoseCode(nn.Module):
         return status[:, STATUS_VELOCITY, None, None, None] * self.times_s
 
 
+def without_reversing(poses: Tensor) -> Tensor:
+    """Poses (..., 8, 3) less every step that goes against its heading."""
+    steps = poses - functional.pad(poses[..., :-1, :], (0, 0, 1, 0))
+    along_m = steps[..., :1] * poses[..., 2:].cos() + steps[..., 1:2] * poses[..., 2:].sin()
+    return poses - (steps * (along_m < 0)).cumsum(dim=-2)
+
+
 class Generator(nn.Module):
     def __init__(self, preset: Preset) -> None:
         super().__init__()
@@ -168,7 +175,9 @@ class World4Scorer(nn.Module):
 
     def generate(self, seen: Seen) -> Tensor:
         """Candidates (batch, n, 8, 3)."""
-        return self.pose_code.decode(self.generator(seen.tokens, self.ego_token(seen)), seen.status)
+        poses = self.pose_code.decode(self.generator(seen.tokens, self.ego_token(seen)), seen.status)
+        # Not in training, where a step that is left out would get no gradient.
+        return without_reversing(poses) if self.recipe.forward_only and not self.training else poses
 
     def predictor_inputs(self, seen: Seen, *sets: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
         """No gradient goes back to the trajectories, so outcomes never bend the generator's outputs."""
