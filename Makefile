@@ -3,7 +3,7 @@ OLD_PYTHON ?= python3.9
 CARLA_PYTHON ?= python3.8
 BIN := .venv/bin
 # What the scorer needs, without torch and SUMO, beside the NumPy of a NAVSIM environment.
-OLD_PACKAGES := numpy==1.23.4 numba scipy shapely pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
+OLD_PACKAGES := numpy==1.23.4 numba scipy shapely psutil pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
 SCORER_TESTS := tests/parity tests/scene tests/pdm tests/readers tests/prepare tests/evaluation/test_results.py
 
 .PHONY: demo test test-old
@@ -16,7 +16,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-old: .venv-old/installed
 	.venv-old/bin/python -m compileall -q src

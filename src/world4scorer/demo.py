@@ -83,7 +83,7 @@ def run_demo(out: Path, settings: Settings, scenes: int) -> dict[str, Any]:
             train(training, out / "run", settings, threads=threads)
         train_blind()
         clock.next_stage()
-        results = evaluate([out / "run", out / "blind"], test, out / "evaluation")
+        results = evaluate([out / "run", out / "blind"], test, out / "evaluation", overwrite=True)  # It may have moved.
         with atomic(out / INDEX) as temporary:
             shutil.copyfile(out / "evaluation" / INDEX, temporary)
         clock.next_stage()

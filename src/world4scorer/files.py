@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
 
 from world4scorer.errors import InputError
@@ -30,6 +31,13 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def sweep(folder: Path) -> None:
+    """Delete what `atomic` left in a folder when its process was killed."""
+    for path in folder.glob(".*.part.*"):
+        if (writer := path.name.split(".")[-3]).isdigit() and not psutil.pid_exists(int(writer)):
+            path.unlink(missing_ok=True)
+
+
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Create an output folder and keep other commands out of it."""
@@ -40,6 +48,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"Another command is writing to {folder}. Wait for it, or choose another folder.") from None
     try:
+        sweep(folder)
         yield
     finally:
         lock.release()

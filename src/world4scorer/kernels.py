@@ -20,12 +20,14 @@ from world4scorer.progress import note
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
+# Where the kernels of other parts take helpers and constants from.
+_SHARED = ("kernels.py", "scene/*.py", "pdm/*.py", "cameras/fan.py", "town/traffic.py")
 _KERNELS: set[Callable[..., Any]] = set()
 
 
 @cache
 def _source_digest(part: Path) -> int:
-    files = sorted({Path(__file__), *part.glob("*.py"), *_PACKAGE.glob("scene/*.py"), *_PACKAGE.glob("pdm/*.py")})
+    files = sorted({*part.glob("*.py"), *(file for pattern in _SHARED for file in _PACKAGE.glob(pattern))})
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 

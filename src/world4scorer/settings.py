@@ -59,6 +59,9 @@ class Recipe:
     rate_factor: float = 1.0  # On the preset's learning rates.
     least_decay: float = 0.0  # Replaces the preset's weight decay, if that is lower.
 
+    def weights(self, metric: str) -> dict[str, float]:
+        return named({"v1": self.v1_weights, "v2": self.v2_weights}, metric, "metric")
+
     def labels_of(self, head: str) -> str:
         """The metric that labels a head."""
         return "v1" if self.strict_ttc and head == "ttc" else self.labels

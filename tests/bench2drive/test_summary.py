@@ -51,6 +51,7 @@ def test_parts_merge_with_missing_routes_as_failures_and_duplicates_refused(tmp_
     found = json.loads(w4s_command("summarise", tmp_path, "--json")[1])
     assert (found["driving_score"], found["successes"], found["efficiency"]) == (pytest.approx(1.0), 1, None)
     assert found["abilities"]["traffic signs"]["rate"] == pytest.approx([100 * 2 / 6, 100 * 3 / 6])
+    assert found["abilities"]["traffic signs"]["rate_in_0.0.4"] == pytest.approx([100 / 3, 200 / 3])
     assert "217 routes, counted as failures" in w4s_command("summarise", tmp_path)[1]
     assert "3 logs are missing" in w4s_command("summarise", tmp_path, "--logs", tmp_path)[1]
     assert "+0.55" in w4s_command("summarise", tmp_path, "--against", tmp_path / "merged.json")[1]

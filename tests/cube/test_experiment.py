@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import h5py
 import hdf5plugin
 
 from world4scorer.arrays import open_arrays
+from world4scorer.cli.text import manipulation
 from world4scorer.cube.episodes import collect, split
 from world4scorer.cube.lewm import LeWM
 from world4scorer.cube.pretraining import Clips
@@ -128,7 +130,7 @@ def test_labels_come_from_training_episodes_alone(finished, episodes):
     np.testing.assert_allclose(mean, np.nanmean(episodes.action[3 * 201 :], axis=0, dtype=float), atol=1e-6)
 
 
-def test_each_arm_gets_its_own_verdicts_and_the_earliest_best_weight_wins(finished, tmp_path, monkeypatch):
+def test_each_arm_gets_its_own_verdicts_and_the_earliest_best_weight_wins(finished, episodes, tmp_path, monkeypatch):
     def verdict(policy, _episodes, start, seed, _settings):
         weight = policy.args[0].weight if hasattr(policy, "args") else None
         success = {None: policy is do_nothing, 0.0: seed == 1, 0.5: False, 1.0: True, 2.0: True}[weight]
@@ -141,6 +143,10 @@ def test_each_arm_gets_its_own_verdicts_and_the_earliest_best_weight_wins(finish
     found = run_cube(out, settings, overwrite=True)
     assert [found[name] for name in ("weight", "baseline", "outcome", "do_nothing", "random")] == [1, 50, 100, 100, 0]
     assert [own["baseline"] for own in found["seeds"]] == [0, 100]
+    unsolved = episodes.unsolved(split(episodes, SETTINGS).report)
+    assert found["unsolved"]["tasks"] == unsolved.sum() < unsolved.size
+    assert found["unsolved"]["baseline"] == pytest.approx(100 * unsolved[1].sum() / unsolved.sum())
+    assert re.search(r"do nothing +random.*\nall +6 +100.00 +0.00.*\nnot solved at the start", manipulation(found))
     assert kept == {name: (out / name).stat().st_mtime_ns for name in kept}
 
 

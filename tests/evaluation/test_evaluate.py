@@ -49,10 +49,33 @@ def test_missing_images_are_counted_and_give_no_score_unasked(run, town, tmp_pat
     first, second = (store[token].image_paths() for token in list(store)[:2])
     first[1].unlink()
     second[2].write_bytes(second[2].read_bytes()[:400])
-    error, _ = w4s_command("evaluate", run, store.path, "--out", tmp_path / "out")
+    error, printed = w4s_command("evaluate", run, store.path, "--out", tmp_path / "out")
+    assert not printed
     assert "2 of 40 scenes lack an image (back: 1 missing; left: 1 cut off" in error
     assert not (tmp_path / "out/results.json").exists()
     assert "PARTIAL: 2 scenes" in w4s_command("evaluate", run, store.path, "--out", tmp_path / "out", "--partial")[1]
+
+
+def test_moved_data_is_named_and_linked_again_without_preparing(run, town, tmp_path, w4s_command, monkeypatch):
+    before = prepare(shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes", Options("town_test"))
+    (tmp_path / "town").rename(moved := tmp_path / "other disk é")
+    command = ("evaluate", run, before.path, "--out", tmp_path / "out")
+    assert "If the data has moved, run `w4s prepare` again" in w4s_command(*command)[0]
+    monkeypatch.setattr("world4scorer.prepare.parts.read_log", None)
+    assert w4s_command("prepare", moved, before.path, "--split", "town_test")[0] == 0
+    assert w4s.open_scenes(before.path).digest == before.digest
+    assert w4s_command(*command)[0] == 0
+    next(moved.glob("navsim_logs/test/*")).touch()
+    assert "holds other scenes" in w4s_command("prepare", moved, before.path, "--split", "town_test")[0]
+
+
+def test_an_interrupted_evaluation_still_guards_its_folder(run, town_scenes, tmp_path, monkeypatch):
+    evaluate(["human"], town_scenes, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("world4scorer.evaluation.evaluate.score_split", None)
+        evaluate(["human"], town_scenes, tmp_path)
+    with pytest.raises(w4s.InputError, match="other runs or scenes"):
+        evaluate([run], town_scenes, tmp_path)
 
 
 def test_long_arrays_resume(tmp_path, monkeypatch):

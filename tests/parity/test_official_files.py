@@ -120,6 +120,17 @@ def test_implausible_references_are_refused(official, tmp_path):
         check_reference(scene, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [({"MAX_OFFSET_M": -1}, "it strays"), ({"FEWEST_JUDGED": 1, "MAX_CRAWLING_SHARE": -1}, "settles at a crawl")],
+)
+def test_importing_a_cache_applies_those_checks(shared, tmp_path, monkeypatch, w4s_command, limits, message):
+    for name, value in limits.items():
+        monkeypatch.setattr(f"world4scorer.prepare.cache_check.{name}", value)
+    assert message in w4s_command("prepare", shared("navsim_mini/metric_cache/v1"), tmp_path)[0]
+    assert not (tmp_path / "store.json").exists()
+
+
 def test_the_system_that_one_numpy_build_gets_wrong(shared):
     audit = np.load(shared("real/navsim_audit/canonical_input.npz"))
     work = np.zeros(1, rollout._WORK).view(np.recarray)[0]  # Called from Python, a helper runs uncompiled.

@@ -22,6 +22,7 @@ COLUMNS = {
 
 def assert_official(scenes, golden, metric, traffic="replay"):
     golden = dict(golden)
+    assert any(token in scenes for token in golden["tokens"])
     for row, token in enumerate(golden["tokens"]):
         if token not in scenes:
             continue

@@ -109,3 +109,19 @@ def test_the_picture_shows_the_failure(tmp_path):
 
     assert red_pixels(straight()) > 500
     assert red_pixels(np.column_stack([10 * (1 - np.exp(-TIMES_S)), np.zeros((8, 2))])) == 0
+
+
+def test_the_picture_sets_the_tracked_box_against_the_plan(tmp_path, monkeypatch):
+    figures, plan = [], swerve(-6, over_s=1)
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda self, path, **_: figures.append(self) or path.touch()
+    )
+    why = w4s.explain(road(), plan)
+    w4s.draw_explanation(why, tmp_path / "why.png")
+    drawn = dict(zip(*figures[0].axes[0].get_legend_handles_labels()[::-1]))
+    failure = next(failure for failure in why.failures if failure.rule == "dac")
+    np.testing.assert_array_equal(drawn["plan"].get_xydata(), plan[:, :2])
+    assert np.abs(drawn["tracked rear axle"].get_xydata()[5::5] - plan[:, :2]).max() > 1
+    # The box is drawn at the first step at which it crosses the kerb, y = -3.
+    assert -3.6 < drawn[f"tracked box at {failure.time_s:.1f} s"].get_xy()[:, 1].min() < -3
+    assert drawn[f"{failure.corner} corner"].get_ydata() < -3

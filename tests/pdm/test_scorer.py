@@ -29,12 +29,16 @@ def many(count, seed=0):
 
 @pytest.mark.parametrize("metric", ["v1", "v2"])
 def test_a_plan_scores_the_same_alone_and_among_thousands(scene, metric):
+    def row(outcomes, index):
+        return [value[index].tolist() for value in outcomes if value is not None]
+
     plans = np.tile(many(128), (128, 1, 1))
     together = w4s.score(scene, plans, metric)
     assert len(np.unique(together.score)) > 10
     for index in (*range(128), 16_383):
         alone = w4s.score(scene, plans[index], metric)
-        assert [value[0] for value in alone[:7]] == [value[index] for value in together[:7]]
+        assert row(alone, 0) == row(together, index)
+    assert row(w4s.score(scene, plans[:64], metric), slice(64)) == row(together, slice(64))
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -57,6 +57,16 @@ def test_inertial_re_ranking(second, options, index):
     assert planner.plan(frame(9.5, 1)).index == 0
 
 
+def test_misshapen_arrays_never_reach_the_tracker():
+    planner = w4s.Planner(Fixed(), make_settings("tiny", encoder="none"))
+    for shape in ((2, 80, 3), (2, 8, 2), (3, 8, 3)):
+        with pytest.raises(w4s.InputError, match="Expected candidates"):
+            planner.choose(frame(0, 0), np.zeros(shape), np.zeros((2, 6)))
+    for vehicle in ((2.0, 4.0, 1.0), w4s.Vehicle(wheelbase_m=0), w4s.Vehicle(np.nan)):
+        with pytest.raises(w4s.InputError, match="four positive sizes"):
+            planner.plan(replace(frame(0, 0), vehicle=vehicle))
+
+
 def test_a_planner_takes_images_of_any_size_and_refuses_bad_ones(run, town_scenes):
     planner, observation = w4s.Planner.load(run), w4s.observe(next(iter(town_scenes.values())))
     plan = planner.plan(observation)

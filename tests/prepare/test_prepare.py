@@ -1,18 +1,24 @@
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
 import pytest
-from roads import car, road
+import shapely
+from roads import car, road, strip
 
 import world4scorer as w4s
 from world4scorer.files import exclusive
 from world4scorer.prepare import parts
+from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.run import prepare
 from world4scorer.prepare.sources import Options
+from world4scorer.readers.drive import Drive, Frame, Moment
+from world4scorer.readers.map_builder import Feature, build_map
 from world4scorer.readers.pickles import load_pickle
 from world4scorer.readers.submission import TEAM_FIELDS, read_submission
+from world4scorer.scene.map import ROADBLOCK
 
 
 @pytest.fixture
@@ -128,11 +134,37 @@ def test_a_split_with_missing_scenes_fails_unless_partial(dataset, tmp_path):
         ({"tracks": [car("a", 9)._replace(poses=np.zeros((8, 3)))]}, r"track a has shape \(8, 3\)"),
         ({"tracks": [car("a", 9), car("a", 20)]}, "same name"),
         ({"human": np.zeros((4, 3))}, "give 8 to 10"),
+        ({"centerline": [(0, 0), (1e160, 0)]}, "centerline holds values beyond"),
+        ({"time_us": 1e160}, "time_us is"),
     ],
 )
 def test_bad_own_data(changes, message):
     with pytest.raises(w4s.InputError, match=message):
         road(**changes)
+
+
+def test_what_would_take_a_kernel_out_of_bounds_is_refused():
+    with pytest.raises(w4s.InputError, match="roadblock 7 has a hole outside it"):
+        build_map([Feature(ROADBLOCK, 7, shapely.Polygon(strip(0, 10, 0, 10), [strip(2, 4, 90_000, 90_002)]))])
+    frames = [Frame(k * 500_000, (0, 0, 0)) for k in range(-3, 11)]
+    for given, message in ((frames[:6], "too few frames"), ([Frame(-(10**15), (0, 0, 0)), *frames[1:]], "not 1.5")):
+        with pytest.raises(w4s.InputError, match=message):
+            assemble(Drive("log", "", given, [Moment("token", 3, 3, 10, 10)]), None)
+
+
+def test_a_large_job_begins_with_an_estimate_and_a_missing_image_folder_is_named(dataset, tmp_path, capsys):
+    (tmp_path / "large.yaml").write_text(f"frame_interval: 1\ntokens: {list(range(103_288))}")
+    with pytest.raises(w4s.InputError, match="has no scenes"):
+        prepare(dataset, tmp_path / "scenes", Options(str(tmp_path / "large.yaml")))
+    assert re.search(r"no folder .*sensor_blobs.*--images.*\nExpect roughly 2.6 GB and", capsys.readouterr().err)
+
+
+def test_the_private_split_of_v1_has_ordinary_logs(dataset, tmp_path):
+    frames = [{**frame, "anns": None} for frame in load_pickle(logs_of(dataset)[0])[:8]]
+    save(dataset / "navsim_logs/private_test_e2e/log.pkl", frames)
+    rules = {"num_history_frames": 4, "num_future_frames": 0, "frame_interval": 4, "has_route": False}
+    (split := tmp_path / "v1.yaml").write_text(json.dumps({"data_split": "private_test_e2e", "scene_filter": rules}))
+    assert list(prepare(dataset, tmp_path / "scenes", Options(str(split)))) == [frames[3]["token"], frames[7]["token"]]
 
 
 def test_a_scene_with_a_broken_route_fails_the_run_or_is_counted(dataset, tmp_path):

@@ -1,9 +1,12 @@
 import json
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from roads import car, road, straight
+from roads import car, road, straight, strip
 
 import world4scorer as w4s
 
@@ -41,6 +44,25 @@ def test_damage_is_found_before_a_kernel_sees_it(store, name, damage):
     path.write_bytes(data)
     with pytest.raises(w4s.InputError, match="is damaged"):
         list(w4s.open_scenes(store.path).values())
+
+
+@pytest.mark.parametrize("wrong", [1, -1])
+def test_a_log_never_meets_another_logs_map(tmp_path, wrong):
+    store = w4s.save_scenes([road(token="a", other_lanes=[strip(0, 9, 2, 5)] * 9), road(token="b")], tmp_path)
+    content = json.loads((store.path / "store.json").read_text())
+    content["logs"][0]["map"] = wrong
+    (store.path / "store.json").write_text(json.dumps(content))
+    with pytest.raises(w4s.InputError, match=r"store\.json is damaged"):
+        w4s.open_scenes(tmp_path)
+
+
+def test_what_a_killed_writer_left_is_removed(store):
+    (ended := subprocess.Popen([sys.executable, "-c", ""])).wait()
+    dead, alive = (store.path / f".store.{pid}.part.json" for pid in (ended.pid, os.getppid()))
+    dead.touch()
+    alive.touch()
+    w4s.save_scenes([road()], store.path, overwrite=True)
+    assert (dead.exists(), alive.exists()) == (False, True)
 
 
 def test_other_folders_and_versions_are_refused_by_name(store, tmp_path):

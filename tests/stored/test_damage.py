@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import world4scorer as w4s
-from world4scorer.evaluation.plans import submit
+from world4scorer.evaluation.submissions import submit
 from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.splits import read_split
 

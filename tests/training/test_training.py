@@ -1,4 +1,6 @@
+import gc
 import json
+import re
 import shutil
 import signal
 from dataclasses import replace
@@ -91,6 +93,27 @@ def test_future_targets_are_masked_where_the_image_is_not_on_disk(town, tmp_path
     examples = Examples(store, tokens[:5], 5, 0, make_settings("tiny", encoder="none"), tmp_path / "cache")
     assert examples.has_future.tolist() == [True] * 4 + [False]
     assert examples[np.arange(5)]["future"].any(axis=1).tolist() == [True] * 4 + [False]
+
+
+def test_coverage_and_waiting_are_printed_and_memory_is_flat(town, tmp_path, capsys, monkeypatch):
+    store = prepare(shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes")
+    tokens, real, held = divide(store, "v1", ["none"])[0], Training.training_step, []
+    futures = [store[token].image_paths(4)[0] for token in tokens]
+    for path in futures[:20]:
+        path.unlink()
+
+    def step(self, batch, index):
+        if index in (3, 7):
+            gc.collect()
+            held.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
+        return real(self, batch, index)
+
+    monkeypatch.setattr(Training, "training_step", step)
+    train(store, tmp_path / "run", make_settings("tiny", steps=8, checks=1, batch=4, encoder="none"), ["none"])
+    printed = capsys.readouterr().err
+    assert printed.index("Future images cover 75% of them") < printed.index("Step 8")
+    assert re.search(r"\d+% waiting for labels, \d+% for data", printed)
+    assert held[1] <= held[0]
 
 
 def test_labels_are_the_scorers_in_mirrored_samples_too(town_scenes, tmp_path):

@@ -48,7 +48,7 @@ def follow(pool: Pool) -> Chains:
     pool.true("v2")
     scenes, utility = [pool.store[token] for token in pool.tokens], pool.utility["v2"]
     gaps_us = np.diff([scene.ego.time_us for scene in scenes], prepend=0).tolist()
-    drives = [scene.token if scene.synthetic else scene.log_name for scene in scenes]
+    drives = [scene.drive for scene in scenes]
     paired = np.array([row > 0 and drives[row - 1] == drives[row] and follows(gap) for row, gap in enumerate(gaps_us)])
     if not paired.any():
         raise Lacking("no two scenes are adjacent frames. Prepare a split with frame_interval 1, and evaluate on it.")

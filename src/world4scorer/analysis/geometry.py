@@ -10,7 +10,7 @@ import numpy as np
 from world4scorer.analysis.finding import BLUE, GREY, Claim, Estimator, Finding, Lacking
 from world4scorer.analysis.pool import Pool
 from world4scorer.analysis.probe import chunks, spread
-from world4scorer.cameras.views import has_view
+from world4scorer.cameras.audit import has_view
 from world4scorer.model.precision import best_device
 from world4scorer.model.teacher import Teacher
 from world4scorer.scene.scene import Scene

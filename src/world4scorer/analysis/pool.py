@@ -18,6 +18,7 @@ from world4scorer.files import read_document
 from world4scorer.planner.run import WEIGHTS, read_run, weights_digest
 from world4scorer.planner.selection import utility
 from world4scorer.readers.pool_files import read_pool
+from world4scorer.scene.log import METRICS
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 
@@ -84,9 +85,11 @@ def from_evaluation(folder: Path, scenes: Path | None = None) -> Pool:
     if results.get("scenes_digest", store.digest) != store.digest:
         raise InputError(f"{store.path} does not hold the scenes that {folder} was made from. Evaluate again.")
     recipe = settings.recipe
-    weights = {"v1": recipe.v1_weights, "v2": recipe.v2_weights}
-    utilities = {metric: utility(arrays["logits"], recipe.heads, weights[metric]) for metric in weights}
-    truth = {metric: arrays[f"true_{metric}"] for metric in weights if f"true_{metric}" in arrays}
+    shape = (len(tokens), settings.preset.candidates)
+    if arrays["candidates"].shape != (*shape, 8, 3) or any(array.shape[:2] != shape for array in arrays.values()):
+        raise InputError(f"{folder / name / 'pools'} is damaged. Run `w4s evaluate` again with --overwrite.")
+    utilities = {metric: utility(arrays["logits"], recipe.heads, recipe.weights(metric)) for metric in METRICS}
+    truth = {metric: arrays[f"true_{metric}"] for metric in METRICS if f"true_{metric}" in arrays}
     same = (run / WEIGHTS).is_file() and pools_key(weights_digest(run), settings, store, tokens) == key
     states = arrays.get("states")
     return Pool(store, tokens, key, arrays["candidates"], utilities, truth, states, settings, run if same else None)

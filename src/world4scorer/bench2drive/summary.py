@@ -120,9 +120,16 @@ def _ability(name: str, records: Records, due: Due | None) -> dict[str, Any] | N
     if not (found or expected):
         return None
     wins = sum(map(succeeded, found))
-    points = np.array([wins, wins], np.float64)
+
+    def rate(points: Any, count: int | None) -> list[float] | None:
+        return (100 * np.asarray(points) / count).tolist() if count else None
+
+    points, more = np.array([wins, wins], np.float64), {}
     if name == SIGNS:
-        ends = [r["scores"]["score_route"] for r in found if not {"red_light", "stop_infraction"} & faults(r).keys()]
-        points = np.add(points, (sum(end == 100 for end in ends), sum(end > 0 for end in ends))) / 2
-    rates = [(100 * points / count).tolist() if count else None for count in (len(found), expected)]
-    return {"successes": wins, "recorded": len(found), "due": expected, "rate": rates[0], "rate_of_due": rates[1]}
+        lawful = [r for r in found if not {"red_light", "stop_infraction"} & faults(r).keys()]
+        ends = [r["scores"]["score_route"] for r in lawful]
+        passed = sum(end == 100 for end in ends), sum(end > 0 for end in ends)
+        # Version 0.0.3 averages that test with success. In 0.0.4 either is enough, and success implies the test.
+        points, more = np.add(points, passed) / 2, {"rate_in_0.0.4": rate(passed, len(found))}
+    rates = {"rate": rate(points, len(found)), "rate_of_due": rate(points, expected), **more}
+    return {"successes": wins, "recorded": len(found), "due": expected, **rates}

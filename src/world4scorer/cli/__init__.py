@@ -49,6 +49,8 @@ def main() -> None:
     except (InputError, OSError) as error:
         # torch puts a loader worker's whole traceback in front of its message.
         sys.exit(f"Error: {str(error).rpartition('InputError: ')[2].strip()}")
+    except MemoryError as error:
+        sys.exit(f"Error: out of memory. {error}")
     except ModuleNotFoundError as error:
         extra = _EXTRAS.get(str(error.name).partition(".")[0])
         advice = f" Install the extra `{extra}`: in a clone, pip install '.[{extra}]'" if extra else ""

@@ -17,12 +17,13 @@ def submit(
 
     Example: w4s submit plans.npz prepared/navtest --team team.json --out submission.pkl
     """
-    from world4scorer.evaluation import plans as planning
+    from world4scorer.evaluation import submissions
+    from world4scorer.evaluation.plans import load_plans
     from world4scorer.readers.submission import read_team
     from world4scorer.scene.store import open_scenes
 
     store, members = open_scenes(scenes), read_team(team)
-    leaderboard = planning.submit(out, store, planning.load_plans(plans, store, list(store)), members)
+    leaderboard = submissions.submit(out, store, load_plans(plans, store, list(store)), members)
     print(f"{out}: {len(store):,} plans for the {leaderboard} leaderboard")
 
 
@@ -31,7 +32,7 @@ def check(submission: Annotated[Path, Argument(help="A submission.pkl.")], scene
 
     Example: w4s check submission.pkl prepared/navtest
     """
-    from world4scorer.evaluation.plans import submission_faults
+    from world4scorer.evaluation.submissions import submission_faults
     from world4scorer.scene.store import open_scenes
 
     store = open_scenes(scenes)

@@ -64,7 +64,9 @@ def driving(summary: Mapping[str, Any]) -> str:
         [name, f"{found['successes']}/{found['recorded']}", rate(found["rate"]), rate(found["rate_of_due"])]
         for name, found in summary["abilities"].items()
     ]
-    return table(rows) + "\n\n" + table([row[: 3 + bool(missing)] for row in abilities])
+    later = [found["rate_in_0.0.4"] for found in summary["abilities"].values() if found.get("rate_in_0.0.4")]
+    notes = [f"By the rule of Bench2Drive 0.0.4, traffic signs are {rate(bounds)}." for bounds in later]
+    return "\n".join([table(rows), "", table([row[: 3 + bool(missing)] for row in abilities]), *notes])
 
 
 def manipulation(results: Mapping[str, Any]) -> str:

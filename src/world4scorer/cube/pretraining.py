@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from world4scorer.cube.episodes import Episodes
 from world4scorer.cube.fitting import fit
 from world4scorer.cube.lewm import STATE_COLUMNS, LeWM, StateEncoder, sigreg
 from world4scorer.cube.settings import BLOCK, CubeSettings
+from world4scorer.model.precision import has_bfloat16
 from world4scorer.workers import usable_cores
 
 SIGREG_WEIGHT = 0.09
@@ -57,11 +59,12 @@ def train_world_model(
 ) -> LeWM:
     torch.manual_seed(settings.seed)
     model, on_gpu = LeWM(settings).to(device), device != "cpu"
+    halved = on_gpu and settings.mixed_precision and has_bfloat16(device)
     standardise(model, episodes, training)
 
     def loss_of(batch: list[Tensor]) -> Tensor:
         frames, actions = (part.to(device) for part in batch)
-        with torch.autocast(frames.device.type, torch.bfloat16, enabled=on_gpu and settings.mixed_precision):
+        with torch.autocast("cuda", torch.bfloat16) if halved else nullcontext():
             latents = model.encode(frames.flatten(0, 1)).unflatten(0, frames.shape[:2]).float()
             predicted = model(latents[:, :-1], model.blocks_of(actions)).float()
         # The targets keep their gradient: SIGReg alone stops the latents from collapsing.

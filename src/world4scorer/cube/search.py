@@ -13,7 +13,7 @@ from torch import Tensor
 from world4scorer.cube.lewm import LeWM
 from world4scorer.cube.settings import ACTION, BLOCK, HORIZON, CubeSettings
 from world4scorer.errors import InputError
-from world4scorer.model.precision import half_type
+from world4scorer.model.precision import has_bfloat16
 
 # From latents (n, 1 + blocks, latent) that begin with the present, the goal's (n, latent) and plans, to scores (n,).
 Head = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -30,7 +30,7 @@ def standardised(values: Tensor) -> Tensor:
 
 def planning_type(settings: CubeSettings, device: str) -> torch.dtype:
     """Of the predictor alone. Costs and the head stay in float32, where near-ties can be told apart."""
-    return torch.bfloat16 if settings.mixed_precision and half_type(device) else torch.float32
+    return torch.bfloat16 if settings.mixed_precision and has_bfloat16(device) else torch.float32
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ def filming(world: World, path: Path, title: str) -> Iterator[Callable[[np.ndarr
     with atomic(path) as temporary, av.open(str(temporary), "w") as container:
         rate = round(1 / (TICK_S * TICKS_PER_PICTURE))
         stream = container.add_stream("libx264", rate, options={"preset": "veryfast"})
-        (stream.width, stream.height), stream.pix_fmt = SIZE, "yuv420p"
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt = SIZE, "yuv420p"
         yield film
         container.mux(stream.encode())

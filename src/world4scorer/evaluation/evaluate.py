@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from world4scorer.cameras.views import with_images
+from world4scorer.cameras.audit import with_images
 from world4scorer.cluster import place, shared_output
 from world4scorer.errors import InputError
 from world4scorer.evaluation.baselines import BASELINES
 from world4scorer.evaluation.intervals import interval
-from world4scorer.evaluation.plans import submit
 from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools
 from world4scorer.evaluation.results import Results, score_split
+from world4scorer.evaluation.submissions import submit
 from world4scorer.files import atomic, read_document, write_document
 from world4scorer.planner.run import INDEX as RUN_INDEX
-from world4scorer.planner.run import read_run
 from world4scorer.progress import note
 from world4scorer.readers.plan_files import write_plans
 from world4scorer.scene.log import METRICS
@@ -41,7 +40,8 @@ def evaluate(
     """Evaluate run folders or baselines by name, beside every baseline that applies. Returns `results.json`."""
     named = _name(runs)
     tokens = list(store)
-    if any(run and read_run(run)[0].preset.encoder != "none" for run in named.values()):
+    loaded = {name: run for name, run in named.items() if run}
+    if any(run.planner.settings.preset.encoder != "none" for run in loaded.values()):
         tokens = with_images(store, tokens, partial)
     if team and len(tokens) < len(store):
         raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
@@ -54,11 +54,11 @@ def evaluate(
     about = {"source": store.source, "left_out": len(store) - len(tokens)}
     inputs: dict[str, Any] = {
         "scenes": str(store.path),
-        "runs": {name: str(run.absolute()) for name, run in named.items() if run},
+        "runs": {name: str(run.folder.absolute()) for name, run in loaded.items()},
     }
-    loaded = {name: Entrant.load(run) for name, run in named.items() if run}
     with shared_output(out):
-        if (out / INDEX).exists() and not overwrite and read_document(out / INDEX, FORMAT, VERSION)["inputs"] != inputs:
+        earlier = next(filter(Path.exists, (out / INDEX, (out / INDEX).with_suffix(".previous"))), None)
+        if earlier and not overwrite and read_document(earlier, FORMAT, VERSION, ["inputs"])["inputs"] != inputs:
             raise InputError(
                 f"{out} holds the evaluation of other runs or scenes. Choose another folder, or pass --overwrite."
             )
@@ -76,7 +76,7 @@ def evaluate(
             if overwrite and place().size == 1:
                 shutil.rmtree(out / name / "pools", ignore_errors=True)
             plans, entry = (
-                _run_plans(loaded[name], store, tokens, metrics, out / name)
+                _run_plans(run, store, tokens, metrics, out / name)
                 if run
                 else (_baseline_plans(name, store, tokens, metrics), {})
             )
@@ -92,20 +92,23 @@ def evaluate(
         content = {**about, "inputs": inputs, "scenes": len(tokens), "planners": planners, "differences": differences}
         content["scenes_digest"] = store.digest
         write_document(out / INDEX, FORMAT, VERSION, content)
-        (out / INDEX).with_suffix(".previous").unlink(missing_ok=True)
+        for stale in (out / INDEX, *[out / SUBMISSION] * bool(team)):
+            stale.with_suffix(".previous").unlink(missing_ok=True)
     return content
 
 
-def _name(runs: Sequence[str | Path]) -> dict[str, Path | None]:
-    named: dict[str, Path | None] = {}
+def _name(runs: Sequence[str | Path]) -> dict[str, Entrant | None]:
+    """A baseline has no entrant."""
+    named: dict[str, Entrant | None] = {}
     for run in runs:
         if str(run) in BASELINES and not (Path(run) / RUN_INDEX).exists():
             named[str(run)] = None
             continue
         if not Path(run).is_dir():
             raise InputError(f"{run} is neither a run's folder nor a baseline ({', '.join(BASELINES)}).")
-        name = "blind" if read_run(Path(run))[0].preset.encoder == "none" else "world4scorer"
-        named[f"{name}_{len(named) + 1}" if name in named else name] = Path(run)
+        entrant = Entrant.load(Path(run))
+        name = "blind" if entrant.planner.settings.preset.encoder == "none" else "world4scorer"
+        named[f"{name}_{len(named) + 1}" if name in named else name] = entrant
     return named
 
 
@@ -135,7 +138,7 @@ def _baseline_plans(name: str, store: SceneStore, tokens: Sequence[str], metrics
 def _run_plans(
     entrant: Entrant, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
 ) -> tuple[Plans, dict[str, Any]]:
-    (run, planner, _), record = entrant, read_run(entrant.folder)[1]
+    run, planner, _, record = entrant
     pools = make_pools(entrant, store, tokens, metrics, folder / "pools")
     chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
     with atomic(folder / CHOICES) as temporary:

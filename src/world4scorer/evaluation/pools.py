@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from world4scorer.pdm.plans import checked
 from world4scorer.pdm.scorer import Judge
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
-from world4scorer.planner.run import weights_digest
+from world4scorer.planner.run import read_run, weights_digest
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
@@ -39,12 +39,13 @@ class Entrant(NamedTuple):
     folder: Path
     planner: Planner
     digest: str
+    record: dict[str, Any]  # Its run.json.
 
     @classmethod
     def load(cls, folder: Path) -> Entrant:
         # Hashed first: if training replaces the weights meanwhile, the pools get a key that never comes up again.
-        digest = weights_digest(folder)
-        return cls(folder, Planner.load(folder), digest)
+        record, digest = read_run(folder)[1], weights_digest(folder)
+        return cls(folder, Planner.load(folder), digest, record)
 
 
 def pools_key(weights: str, settings: Settings, store: SceneStore, tokens: Sequence[str]) -> str:

@@ -34,7 +34,9 @@ def make_backbone(shape: tuple[int, int], pretrained: bool) -> Any:
 
     try:
         backbone = timm.create_model(BACKBONE, pretrained=pretrained, img_size=shape, num_classes=0)
-    except (OSError, RuntimeError) as error:
+    except Exception as error:  # The hub passes on its HTTP library's own errors.
+        if not pretrained:
+            raise
         raise InputError(f"Cannot fetch the pretrained backbone timm/{BACKBONE} from Hugging Face: {error}") from error
     return backbone.requires_grad_(False)
 

@@ -104,6 +104,7 @@ class Predictor(nn.Module):
 
 class World4Scorer(nn.Module):
     status_scale: Tensor
+    exact = False
 
     def __init__(self, settings: Settings, pretrained: bool = False) -> None:
         super().__init__()
@@ -149,7 +150,7 @@ class World4Scorer(nn.Module):
     def for_inference(self, exact: bool = False) -> World4Scorer:
         if isinstance(self.encoder, DinoEncoder):
             self.encoder.fold()
-        self.half_encoder &= not exact
+        self.half_encoder, self.exact = self.half_encoder and not exact, exact
         if self.half_encoder and self.preset.compile and self.status_scale.is_cuda:
             self.compile_encoder()
         return self.eval().requires_grad_(False)
@@ -219,6 +220,8 @@ class World4Scorer(nn.Module):
     def predict(self, images: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`forward` for the `Planner`: arrays in, arrays out."""
         device = self.status_scale.device
-        outputs = self(torch.from_numpy(images).to(device), torch.from_numpy(status).to(device))
+        # By default a GPU's convolutions round float32 to 10 bits.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if self.exact else nullcontext():
+            outputs = self(torch.from_numpy(images).to(device), torch.from_numpy(status).to(device))
         candidates, logits, states = (output.float().cpu().numpy() for output in outputs)
         return candidates, logits, states

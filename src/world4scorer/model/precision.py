@@ -25,6 +25,11 @@ def half_type(device: str) -> torch.dtype | None:
     return torch.bfloat16 if device == "cpu" and get_host_cpu_features().get("avx512bf16") else None
 
 
+def has_bfloat16(device: str) -> bool:
+    """Older GPUs would emulate it."""
+    return torch.cuda.get_device_capability(device)[0] >= 8 if device.startswith("cuda") else bool(half_type(device))
+
+
 def half_precision(device: str, wanted: bool = True) -> AbstractContextManager[Any]:
     dtype = half_type(device) if wanted else None
     return torch.autocast(device.partition(":")[0], dtype) if dtype else nullcontext()

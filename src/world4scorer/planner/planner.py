@@ -43,10 +43,8 @@ class Planner:
     """`metric` picks the selection weights. As in the paper, "v2" also re-ranks, unless `rerank` says otherwise."""
 
     def __init__(self, network: Network, settings: Settings, metric: str = "v2", rerank: bool | None = None) -> None:
-        if metric not in ("v1", "v2"):
-            raise InputError(f"Unknown metric {metric!r}; choose 'v1' or 'v2'.")
         self.network, self.settings, recipe = network, settings, settings.recipe
-        self._weights = recipe.v1_weights if metric == "v1" else recipe.v2_weights
+        self._weights = recipe.weights(metric)
         self._reranker = InertialReranker(recipe.inertia if (metric == "v2" if rerank is None else rerank) else 0.0)
 
     @classmethod
@@ -85,6 +83,9 @@ class Planner:
                 f"The network's output is not finite at {observation.ego.time_us} µs of {observation.drive}."
             )
         heads = self.settings.recipe.heads
+        if candidates.shape[1:] != (8, 3) or logits.shape != (len(candidates), len(heads)) or not len(candidates):
+            found = f"candidates {candidates.shape} and logits {logits.shape}"
+            raise InputError(f"Expected candidates (n, 8, 3) and logits (n, {len(heads)}); got {found}.")
         utilities = utility(logits, heads, self._weights)
         index = self._reranker.choose(observation, candidates, utilities)
         scores = dict(zip(heads, np.exp(-np.logaddexp(0.0, -logits.T))))

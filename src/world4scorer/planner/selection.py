@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from world4scorer.errors import InputError
 from world4scorer.pdm.comfort import extended_comfort, follows
 from world4scorer.pdm.rollout import track_plans
 from world4scorer.scene.observation import Observation
@@ -47,6 +48,8 @@ class InertialReranker:
         if not self.weight:
             return choice
         motion, vehicle = np.array(ego[:4], dtype=np.float64), np.array(observation.vehicle, dtype=np.float64)
+        if vehicle.shape != (4,) or not all(0 < size < math.inf for size in observation.vehicle) or len(motion) != 4:
+            raise InputError(f"Expected an EgoState and a Vehicle's four positive sizes; got {ego} and {vehicle}.")
 
         def roll_out(indices: np.ndarray) -> np.ndarray:
             return track_plans(candidates[indices].astype(np.float64), motion, int(ego.time_us), vehicle)

@@ -24,6 +24,7 @@ from world4scorer.scene.scene import Scene
 
 FRAMES = max(FUTURE_FRAMES) + 1
 ROUTE_HALF_WIDTH_M = 1.85
+MAX_VALUE = 1e9
 
 
 class Track(NamedTuple):
@@ -74,6 +75,8 @@ def make_scene(
         if len(line) < 2 or command not in COMMANDS or (images is not None and len(images) != len(CAMERAS)):
             raise ValueError(f"it needs two centre-line points, a command of {COMMANDS} and no images or {CAMERAS}")
         vehicle = Vehicle(*_numbers(vehicle or Vehicle(), "vehicle", 4).tolist())
+        if not abs(time_us) < 2**62:
+            raise ValueError(f"time_us is {time_us}")
         if min(vehicle) <= 0 or (speed_limit_mps is not None and not speed_limit_mps > 0):
             raise ValueError("the vehicle's dimensions and the speed limit must be positive")
         motion = [*_numbers(velocity_mps, "velocity_mps", 2), *_numbers(acceleration_mps2, "acceleration_mps2", 2)]
@@ -125,6 +128,8 @@ def _numbers(values: Any, name: str, *shape: int, gaps: bool = False) -> np.ndar
         raise ValueError(f"{name} has shape {array.shape}; expected {str(shape).replace('-1', 'n')}")
     if np.isinf(array).any() or (np.isnan(array).any() and not gaps):
         raise ValueError(f"{name} holds values that are not finite")
+    if (np.abs(array) > MAX_VALUE).any():
+        raise ValueError(f"{name} holds values beyond ±{MAX_VALUE:.0e}")
     return array
 
 

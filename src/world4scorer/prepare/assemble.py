@@ -9,9 +9,11 @@ from world4scorer.prepare.reference import plan_references, settle_scene
 from world4scorer.prepare.route import Router
 from world4scorer.readers.drive import Drive, Layout
 from world4scorer.scene.frames import ego_from_world
-from world4scorer.scene.log import BOX, FRAME, FUTURE_FRAMES, LIGHT, SCENE, Log, pack_strings, spans
+from world4scorer.scene.log import BOX, FRAME, FUTURE_FRAMES, HISTORY_FRAMES, LIGHT, SCENE, Log, pack_strings, spans
 from world4scorer.scene.map import LANE_CONNECTOR
 from world4scorer.scene.scene import Scene
+
+_LONGEST_HISTORY_S = 3600.0
 
 
 def lay_out(drive: Drive, router: Router, skip_failures: bool = False) -> Drive:
@@ -31,7 +33,19 @@ def lay_out(drive: Drive, router: Router, skip_failures: bool = False) -> Drive:
     return drive._replace(moments=moments)
 
 
+def _check_spans(drive: Drive) -> None:
+    """Kernels read a scene's frames unchecked, and size an array by the time that its history spans."""
+    for moment in drive.moments:
+        first, last = moment.frame - moment.history, moment.frame + max(moment.future, moment.human)
+        if moment.history not in (0, HISTORY_FRAMES) or first < 0 or last >= len(drive.frames):
+            raise InputError(f"Scene {moment.token} of log {drive.name} has too few frames before or after it.")
+        span_s = (drive.frames[moment.frame].time_us - drive.frames[first].time_us) / 1e6
+        if moment.future and span_s > _LONGEST_HISTORY_S:
+            raise InputError(f"The history of scene {moment.token} of log {drive.name} spans {span_s:.0f} s, not 1.5.")
+
+
 def assemble(drive: Drive, router: Router) -> Log:
+    _check_spans(drive)
     layouts = [moment.layout or Layout((), (), (), ()) for moment in lay_out(drive, router).moments]
     log = _pack(drive, layouts, router)
     for index, moment in enumerate(drive.moments):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,9 @@ from world4scorer.scene.scene import Scene
 from world4scorer.scene.tables import checksum
 
 
-def stamp(paths: Iterable[Path]) -> str:
+def stamp(paths: Iterable[Path], name: Callable[[Path], str] = str) -> str:
     """Changes whenever one of the files does."""
-    facts = [(str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]
+    facts = [(name(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]
     return f"{zlib.crc32(repr(facts).encode()):08x}"
 
 

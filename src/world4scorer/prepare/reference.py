@@ -16,7 +16,7 @@ from world4scorer.pdm.scorer import Judge
 from world4scorer.prepare.route import MAP_RADIUS_M, ego_centre, ego_shape
 from world4scorer.readers.map_builder import Shapes
 from world4scorer.scene.frames import box_corners, ego_from_world, world_from_ego
-from world4scorer.scene.log import BICYCLE, EGO, METRICS, TRAFFIC_CONE, V2
+from world4scorer.scene.log import BICYCLE, EGO, TRAFFIC_CONE, V2
 from world4scorer.scene.map import ARC, HEADING, measure_line
 from world4scorer.scene.scene import Scene
 
@@ -69,14 +69,14 @@ def plan_references(scene: Scene, shapes: Shapes) -> None:
         # Among the proposals, progress is measured against the best of them.
         best_m = judge.apply_rules(rollouts, tracks, plan=True)["safe_progress_m"].max()
         scores = judge.apply_rules(rollouts, tracks, float(best_m), plan=True)["score"]
-        record["reference"][METRICS.index(metric)] = proposals[scores.argmax()]
+        record["reference"][judge.metric] = proposals[scores.argmax()]
 
 
 def settle_scene(scene: Scene, paced_by_human: bool = False) -> None:
     """Fill in what log replay fixes once for all plans: the reference's progress, and the human's failures."""
     record = scene.record
     for metric in scene.metrics:
-        judge, index = Judge(scene, metric), METRICS.index(metric)
+        index = (judge := Judge(scene, metric)).metric
         plans = [record["reference"][index], *([scene.human_future()[:8]] if paced_by_human else [])]
         rollouts = [judge.roll_out(plan[None]) for plan in plans]
         verdicts = [judge.apply_rules(rollout, judge.traffic(rollout))[0] for rollout in rollouts]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +17,7 @@ from world4scorer.prepare.cache_check import check_crawling
 from world4scorer.prepare.parts import Parts, source_files, stamp
 from world4scorer.prepare.sources import Options, Source, find_source
 from world4scorer.progress import note, track
-from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, group_tokens, write_store
+from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, group_tokens, relink_store, write_store
 from world4scorer.workers import map_in_processes
 
 _BYTES_PER_SCENE, _SECONDS_PER_SCENE, _LOG_BYTES_PER_FRAME = 25_000, 0.005, 20_000  # For the estimate only.
@@ -28,7 +29,11 @@ def prepare(
     """Prepare, resume, or find the work already done. Of several processes, the first returns the `SceneStore`."""
     options = options or Options()
     source = find_source(root, options)
-    job = _fingerprint(source)
+    job, files = _fingerprint(source)
+    roots = [str(folder) if folder else None for folder in dict.fromkeys(unit.image_root for unit in source.units)]
+    made_from = {"job": job, "files": files, "image_roots": roots}
+    if absent := [folder for folder in roots if folder and not Path(folder).is_dir()]:
+        note(f"There is no folder {absent[0]}. Scoring needs no images; for a planner, name theirs with --images.")
     rank, shards, _ = place()
     with shared_output(target), ExitStack() as locks:
         locks.enter_context(shard_lock(target, rank))
@@ -37,6 +42,11 @@ def prepare(
             if store.info.get("job") == job and (rank or not overwrite):
                 note(f"{target} is up to date.")
                 return store
+            if not overwrite and store.info.get("files") == files:
+                if not rank:
+                    relink_store(target, dict(zip(store.info["image_roots"], roots)), made_from)
+                note(f"{target} holds these scenes, and now looks for their images in the new place.")
+                return SceneStore(target)
             if not overwrite:
                 raise InputError(f"{target} already holds other scenes. Choose another folder, or pass --overwrite.")
         parts = Parts(target / f".parts-{job}", source)
@@ -59,7 +69,7 @@ def prepare(
         if unreadable := [about["name"] for about in made if about.get("unreadable")]:
             note(f"These clips cannot be read, and are left out: {', '.join(unreadable)}")
             source = source._replace(missing_logs=unreadable)
-        _merge(root, target, _select(made, source), parts, source, options, job)
+        _merge(root, target, _select(made, source), parts, source, options, made_from)
         for folder in target.glob(".parts-*"):
             shutil.rmtree(folder)
     return SceneStore(target)
@@ -73,11 +83,17 @@ def _estimate(source: Source) -> None:
         note(f"Expect roughly {size_gb:.1f} GB and {minutes:.1f} minutes, shared among the cores.")
 
 
-def _fingerprint(source: Source) -> str:
+def _fingerprint(source: Source) -> tuple[str, str]:
+    """Of the whole job, and of its files wherever they lie."""
     maps = sorted([*source.maps.glob("*/*/map.gpkg"), *source.maps.glob("*_HD_map.npz")]) if source.maps else []
-    files = stamp([*maps, *(path for unit in source.units for path in source_files(unit))])
-    facts = [VERSION, asdict(source.split), source.partial, files, [str(unit.image_root) for unit in source.units]]
-    return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]
+    paths = [*maps, *(path for unit in source.units for path in source_files(unit))]
+
+    def digest(name: Callable[[Path], str], roots: Sequence[Any]) -> str:
+        facts = [VERSION, asdict(source.split), source.partial, stamp(paths, name), roots]
+        return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]
+
+    roots = [unit.image_root for unit in source.units]
+    return digest(str, list(map(str, roots))), digest(lambda path: "/".join(path.parts[-2:]), list(map(bool, roots)))
 
 
 def _select(made: list[dict[str, Any]], source: Source) -> list[dict[str, Any]]:
@@ -96,7 +112,7 @@ def _select(made: list[dict[str, Any]], source: Source) -> list[dict[str, Any]]:
 
 
 def _merge(
-    root: Path, target: Path, made: list[dict[str, Any]], parts: Parts, source: Source, options: Options, job: str
+    root: Path, target: Path, made: list[dict[str, Any]], parts: Parts, source: Source, options: Options, made_from: Any
 ) -> None:
     split, tokens = source.split, {token for about in made for token in about["tokens"]}
     if not tokens:
@@ -124,5 +140,5 @@ def _merge(
     if missing or source.missing_logs:
         about.update(missing_scenes=len(missing), missing_logs=len(source.missing_logs))  # type: ignore[call-overload]
     validation = sorted({entry.name for entry in entries}.intersection(split.validation_logs))
-    info = {"source": about, "job": job, "validation_logs": validation, "groups": groups}
+    info = {"source": about, **made_from, "validation_logs": validation, "groups": groups}
     write_store(target, entries, lambda: (parts.log(a["log"]) for a in made), lambda: map(parts.map, maps), info)

@@ -22,6 +22,7 @@ LOG, SYNTHETIC, CLIPS, SYNTHETIC_CLIP, CACHE = "log", "synthetic", "clips", "syn
 CARLA_CLIP, CARLA_SOURCE = "CARLA clip", "Bench2Drive clips"
 _VALIDATION_STRIDE = 33  # Of Bench2Drive's clips, as in the paper.
 _PRIVATE = "private"  # How the data splits without annotations begin.
+_IN_CLIPS = "private_test_hard"  # v2's. That of v1 has ordinary logs.
 
 
 class Options(NamedTuple):
@@ -61,7 +62,8 @@ def find_source(root: Path, options: Options) -> Source:
         raise InputError(
             f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or clips, or a metric cache."
         )
-    root = root.resolve()
+    # A linked folder of logs belongs to the data set that holds the link.
+    root = root.absolute() if "navsim_logs" in root.absolute().parts[-2:] and root.is_symlink() else root.resolve()
     if clips := find_clips(root):
         return _clip_source(root, clips, options)
     split = _split(root, options)
@@ -133,7 +135,7 @@ def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[U
     units = []
     for folder in folders:
         images = None if options.draw_cameras else (options.images or home / "sensor_blobs" / folder.name).absolute()
-        kind = CLIPS if (split.data_split or folder.name).startswith(_PRIVATE) else LOG
+        kind = CLIPS if (split.data_split or folder.name).startswith(_IN_CLIPS) else LOG
         units += [Unit(kind, path, images, folder.name) for path in sorted(folder.glob("[!.]*.pkl"))]
     if not units:
         expected = f"navsim_logs/{split.data_split or '<split>'}/*.pkl"

@@ -55,8 +55,8 @@ def town_of(clip: Path) -> str:
 
 def read_clip(folder: Path) -> Clip | None:
     """None if it is too short for a scene."""
-    last = max(int(path.name[:5]) for path in (folder / "anno").glob("[0-9]" * 5 + ".json.gz"))
-    numbers = range(0, last + 1, STRIDE)
+    present = sorted(int(path.name[:5]) for path in (folder / "anno").glob("[0-9]" * 5 + ".json.gz"))
+    numbers = range(0, present[-1] + 1, STRIDE)
     if len(numbers) <= max(log.FUTURE_FRAMES):
         return None
     annotations, frames = [], []
@@ -64,10 +64,19 @@ def read_clip(folder: Path) -> Clip | None:
         annotations.append(_annotation(path := folder / "anno" / f"{number:05d}.json.gz"))
         with expecting(path, "a Bench2Drive annotation"):
             frames.append(_frame(annotations[-1], number))
+    # The route takes the annotations in between too, since a lane change lasts only two of its nodes.
+    nodes = []
     with expecting(folder, "a Bench2Drive clip"):
+        for number in (number for number in present if number <= numbers[-1]):
+            a = (
+                _annotation(folder / "anno" / f"{number:05d}.json.gz")
+                if number % STRIDE
+                else annotations[number // STRIDE]
+            )
+            nodes.append((_place((a["x_command_near"], a["y_command_near"])), a["command_near"]))
         _walkers_velocities(frames)
         heights_m = np.array([_ego(annotation)["location"][2] for annotation in annotations])
-        return Clip(frames, heights_m, _route(annotations, frames), _halts(annotations, frames))
+        return Clip(frames, heights_m, _route(nodes, annotations[-1], frames), _halts(annotations, frames))
 
 
 def _annotation(path: Path) -> Any:
@@ -132,10 +141,9 @@ def _walkers_velocities(frames: list[Frame]) -> None:
                 box["velocity_mps"] = (later[name]["pose"][:2] - box["pose"][:2]) / log.FRAME_S
 
 
-def _route(annotations: list[Any], frames: list[Frame]) -> Route:
+def _route(nodes: list[tuple[np.ndarray, int]], last: Any, frames: list[Frame]) -> Route:
     """The first place, the dense route's nodes as they came up, and the last of the sparse route's if it is ahead."""
-    nodes = [(_place((a["x_command_near"], a["y_command_near"])), a["command_near"]) for a in annotations]
-    last, heading = annotations[-1], frames[-1].pose[2]
+    heading = frames[-1].pose[2]
     far = _place((last["x_command_far"], last["y_command_far"]))
     if (far - nodes[-1][0]) @ (math.cos(heading), math.sin(heading)) > 1:
         nodes.append((far, last["command_far"]))

@@ -62,6 +62,10 @@ def build_map(features: Sequence[Feature]) -> Map:
     owners = np.concatenate([ring_owner[point_ring], ring_owner[later_rings]])
     polygons["vertices"] = spans(np.bincount(owners, minlength=len(features)).tolist())
     polygons["bounds"] = shapely.bounds(shapes)
+    # Those bounds are of the outlines, and the index is drawn within them.
+    limits = polygons["bounds"][ring_owner[point_ring]]
+    for position in ring_owner[point_ring][((points < limits[:, :2]) | (points > limits[:, 2:])).any(axis=1)]:
+        raise InputError(f"The map's {LAYERS[features[position].layer]} {features[position].id} has a hole outside it.")
     for position in np.flatnonzero(np.isnan(polygons["bounds"][:, 0]) & (polygons["layer"] != CENTERLINE)):
         raise InputError(f"The map's {LAYERS[features[position].layer]} {features[position].id} has no polygon.")
 

@@ -62,13 +62,13 @@ class _Package:
     def rows(self, table: str, *columns: str) -> list[Any]:
         """The named columns in map row order. Keys arrive as integers, floats or text, and leave as integers."""
         typed = [name if name.endswith("_mps") else f"CAST({name} AS INTEGER)" for name in columns]
-        return self._database.execute(f"SELECT {', '.join(typed)} FROM {table} ORDER BY fid").fetchall()
+        return self._database.execute(f"SELECT {', '.join(typed)} FROM {table} ORDER BY rowid").fetchall()
 
     def shapes(self, table: str) -> np.ndarray:
         if table not in self.tables:
             raise ValueError(f"it has no layer {table}")
         column, srs = self.tables[table]
-        blobs = self._database.execute(f'SELECT "{column}" FROM {table} ORDER BY fid')
+        blobs = self._database.execute(f'SELECT "{column}" FROM {table} ORDER BY rowid')
         wkb = [blob and blob[8 + _ENVELOPE_BYTES[blob[3] >> 1 & 7] :] for (blob,) in blobs]
         project = _projection(srs, self._target).transform
         shapes = shapely.from_wkb(np.array(wkb, dtype=object))

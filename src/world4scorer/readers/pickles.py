@@ -19,6 +19,7 @@ from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
+import psutil
 from numpy.lib import format as npy
 
 from world4scorer.errors import InputError
@@ -118,11 +119,13 @@ def load_pickle(path: Path, compressed: bool = False, limit: int = MAX_BYTES) ->
         return _Unpickler(BytesIO(data)).load()
 
 
-def load_object_array(path: Path, name: str, limit: int) -> Any:
+def load_object_array(path: Path, name: str, limit: int, memory_per_byte: int) -> Any:
     """An array of Python objects, which NumPy pickles, from an .npz that unpacks to at most `limit` bytes."""
     with _reading(path), ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
-        if archive.getinfo(file.name).file_size > limit:
+        if (size := archive.getinfo(file.name).file_size) > limit:
             raise ValueError(f"it unpacks to more than {limit >> 30} GB")
+        if (needed := size * memory_per_byte) > psutil.virtual_memory().total:
+            raise ValueError(f"it needs about {needed / 1e9:.0f} GB of memory, which this machine does not have")
         if npy.read_magic(file) != (1, 0) or not npy.read_array_header_1_0(file)[2].hasobject:
             raise ValueError(f"its {name} is not an array of objects")
         return _Unpickler(BufferedReader(file, 1 << 20)).load()  # type: ignore[type-var]

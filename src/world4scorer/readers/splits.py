@@ -15,6 +15,7 @@ from world4scorer.scene.log import HISTORY_FRAMES
 
 DEVKIT_CONFIG = "navsim/planning/script/config"
 LOG_LISTS = "default_train_val_test_log_split.yaml"
+MAX_BYTES = 64 << 20  # navtrain takes under 3 MB.
 # Every scalar stays text, since a token such as 1234e56789012345 would otherwise become a number.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("null", "Null", "NULL", "~", "")
@@ -97,9 +98,11 @@ def validation_logs(folders: Iterable[Path]) -> tuple[str, ...]:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for a split.")
     try:
         content = yaml.load(path.read_bytes(), _LOADER)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} is not a NAVSIM split: it holds no keys and values.")

@@ -11,8 +11,9 @@ import numpy as np
 import shapely
 from PIL import Image
 
+from world4scorer.cameras.audit import image_fault
 from world4scorer.cameras.rig import project
-from world4scorer.cameras.views import image_fault, rig_of, views
+from world4scorer.cameras.views import rig_of, views
 from world4scorer.errors import PlanWarning
 from world4scorer.pdm.explain import explain
 from world4scorer.pdm.rollout import STEPS, STEPS_PER_FRAME

@@ -41,6 +41,11 @@ class Scene:
         return bool(self.record["synthetic"])
 
     @property
+    def drive(self) -> str:
+        """Names the scenes that may follow each other. No plan leads to a synthetic one."""
+        return f"{self.log_name}/{self.token}" if self.synthetic else self.log_name
+
+    @property
     def vehicle(self) -> Vehicle:
         return Vehicle(*self.record["vehicle"].tolist())
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -30,6 +32,11 @@ class LogEntry(NamedTuple):
     split: str = ""  # The data split that it came from: trainval, test, ...
 
 
+def _checksum(entries: Sequence[LogEntry]) -> int:
+    """Of what ties tokens and maps to the tables' records. Kernels trust a log's indices into its map."""
+    return zlib.crc32(json.dumps([(entry.map, entry.tokens) for entry in entries]).encode())
+
+
 class SceneStore(Mapping[str, Scene]):
     """Scenes by token, in log and time order, read from disk as they are used. It pickles as its path."""
 
@@ -41,6 +48,8 @@ class SceneStore(Mapping[str, Scene]):
             arrays = self.path / self.info["arrays"]
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.path / INDEX} is damaged ({error}). Prepare the scenes again.") from error
+        if self.info.get("checksum") not in (None, _checksum(self.logs)):
+            raise InputError(f"{self.path / INDEX} is damaged: its checksum is wrong. Prepare the scenes again.")
         self._logs, self._maps = Table(arrays, "logs", Log, LOG_DTYPES), Table(arrays, "maps", Map, MAP_DTYPES)
         self._roots = {entry.image_root: Path(entry.image_root) for entry in self.logs if entry.image_root}
         self._rows = {
@@ -122,14 +131,21 @@ def write_store(
     try:
         write_table(arrays, "logs", Log._fields, logs)
         write_table(arrays, "maps", Map._fields, maps)
-        content = {**info, "arrays": arrays.name, "logs": [entry._asdict() for entry in entries]}
-        write_document(path / INDEX, FORMAT, VERSION, content)
+        content = {**info, "arrays": arrays.name, "checksum": _checksum(entries)}
+        write_document(path / INDEX, FORMAT, VERSION, {**content, "logs": [entry._asdict() for entry in entries]})
     except BaseException:
         shutil.rmtree(arrays)
         raise
     for old in path.glob("arrays-" + "[0-9a-f]" * 8):
         if old != arrays:
             shutil.rmtree(old)
+
+
+def relink_store(path: Path, moved: Mapping[str | None, str | None], info: dict[str, Any]) -> None:
+    """Point a store to the new places of its image folders."""
+    store = SceneStore(path)
+    logs = [entry._replace(image_root=moved[entry.image_root])._asdict() for entry in store.logs]
+    write_document(path / INDEX, FORMAT, VERSION, {**store.info, **info, "logs": logs})
 
 
 def join_stores(parts: Sequence[Path], path: Path, source: dict[str, Any]) -> None:

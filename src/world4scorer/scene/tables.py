@@ -61,7 +61,7 @@ class Table:
 
     def __getitem__(self, position: int) -> Any:
         if position not in self._records:
-            if position + 1 >= len(self._index):
+            if not 0 <= position < len(self._index) - 1:
                 raise self._damaged(f"it has no record {position}")
             starts, stops = self._index[position], self._index[position + 1]
             record = self._kind(*[column[a:b] for column, a, b in zip(self._columns, starts, stops)])

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicSpline
 
 from world4scorer.arrays import fill_arrays, open_arrays
 from world4scorer.bank import make_bank, unsafe
-from world4scorer.cameras.views import has_view
+from world4scorer.cameras.audit import has_view
 from world4scorer.errors import InputError
 from world4scorer.model.teacher import TARGET_WIDTH, Teacher
 from world4scorer.pdm.scorer import score

@@ -19,7 +19,7 @@ from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader
 
-from world4scorer.cameras.views import with_images
+from world4scorer.cameras.audit import with_images
 from world4scorer.cluster import place, shared_output
 from world4scorer.errors import InputError, PlanWarning
 from world4scorer.model.network import World4Scorer
