@@ -7,9 +7,10 @@ import json
 import math
 import operator
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ import psutil
 from filelock import FileLock, Timeout
 
 from world4scorer.errors import InputError
+
+_WRITING = ".writing"  # It outlasts a command that does not end well.
 
 
 @contextmanager
@@ -31,11 +34,13 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def sweep(folder: Path) -> None:
-    """Delete what `atomic` left in a folder when its process was killed."""
-    for path in folder.glob(".*.part.*"):
-        if (writer := path.name.split(".")[-3]).isdigit() and not psutil.pid_exists(int(writer)):
-            path.unlink(missing_ok=True)
+def _sweep(folder: Path) -> None:
+    """Delete what `atomic` left when its process was killed. Newer files may be another launched process's."""
+    started = psutil.Process().create_time()
+    for path in list(folder.rglob(".*.part*")):
+        with suppress(FileNotFoundError):
+            if re.search(r"\.\d+\.part\b", path.name) and path.stat().st_mtime < started + 1:
+                path.unlink()
 
 
 @contextmanager
@@ -48,8 +53,11 @@ def exclusive(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"Another command is writing to {folder}. Wait for it, or choose another folder.") from None
     try:
-        sweep(folder)
+        if (folder / _WRITING).exists():
+            _sweep(folder)
+        (folder / _WRITING).touch()
         yield
+        (folder / _WRITING).unlink(missing_ok=True)
     finally:
         lock.release()
 

@@ -1,14 +1,14 @@
 import json
 import os
 import pickle
-import subprocess
-import sys
+import time
 
 import numpy as np
 import pytest
 from roads import car, road, straight, strip
 
 import world4scorer as w4s
+from world4scorer.files import exclusive
 
 
 @pytest.fixture
@@ -57,12 +57,14 @@ def test_a_log_never_meets_another_logs_map(tmp_path, wrong):
 
 
 def test_what_a_killed_writer_left_is_removed(store):
-    (ended := subprocess.Popen([sys.executable, "-c", ""])).wait()
-    dead, alive = (store.path / f".store.{pid}.part.json" for pid in (ended.pid, os.getppid()))
-    dead.touch()
-    alive.touch()
+    with pytest.raises(KeyboardInterrupt), exclusive(store.path):
+        raise KeyboardInterrupt
+    old, new, other = (store.path / name for name in (".store.1.part.json", ".store.2.part.json", ".my.partners"))
+    for path in (old, new, other):
+        path.touch()
+        os.utime(path, (0, time.time() + 9 if path is new else 0))
     w4s.save_scenes([road()], store.path, overwrite=True)
-    assert (dead.exists(), alive.exists()) == (False, True)
+    assert [path.exists() for path in (old, new, other)] == [False, True, True]
 
 
 def test_other_folders_and_versions_are_refused_by_name(store, tmp_path):

@@ -1,5 +1,6 @@
 """`w4s`: one thin module per command, each importing its heavy parts only when it runs."""
 
+import errno
 import os
 import sys
 import warnings
@@ -48,7 +49,8 @@ def main() -> None:
         app()
     except (InputError, OSError) as error:
         # torch puts a loader worker's whole traceback in front of its message.
-        sys.exit(f"Error: {str(error).rpartition('InputError: ')[2].strip()}")
+        advice = ". Make room, and run the same command to resume." * (getattr(error, "errno", 0) == errno.ENOSPC)
+        sys.exit(f"Error: {str(error).rpartition('InputError: ')[2].strip()}{advice}")
     except MemoryError as error:
         sys.exit(f"Error: out of memory. {error}")
     except ModuleNotFoundError as error:

@@ -84,7 +84,15 @@ def map_rows(features: Iterable[Feature], epsg: int) -> list[MapRow]:
 
 
 def write_map(path: Path, epsg: int, rows: Iterable[MapRow]) -> None:
-    with atomic(path) as temporary, closing(sqlite3.connect(temporary)) as database:
+    try:
+        with atomic(path) as temporary:
+            _fill_map(temporary, epsg, rows)
+    except sqlite3.OperationalError as error:
+        raise OSError(f"Cannot write {path}: {error}") from error
+
+
+def _fill_map(path: Path, epsg: int, rows: Iterable[MapRow]) -> None:
+    with closing(sqlite3.connect(path)) as database:
         database.executescript(_SCHEMA)
         system = (f"EPSG:{epsg}", epsg, epsg, CRS.from_epsg(epsg).to_wkt("WKT1_GDAL"))
         database.execute("INSERT INTO gpkg_spatial_ref_sys VALUES (?, ?, 'EPSG', ?, ?, NULL)", system)
