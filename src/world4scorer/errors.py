@@ -1,5 +1,6 @@
 """The errors and warnings that `w4s` shows to users without a traceback."""
 
+from collections.abc import Collection
 from tokenize import TokenError
 
 # What NumPy raises on a damaged .npy file. It reads the header as Python.
@@ -12,3 +13,8 @@ class InputError(ValueError):
 
 class PlanWarning(UserWarning):
     """Plans can be scored, but look as if they follow other conventions."""
+
+
+def some(tokens: Collection[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join(list(tokens)[:5]) + (f" and {len(tokens) - 5} more" if len(tokens) > 5 else "")

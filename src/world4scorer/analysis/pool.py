@@ -107,7 +107,7 @@ def from_file(path: Path, store: SceneStore, cache: Path) -> Pool:
     key = hashlib.sha256(path.read_bytes() + store.digest.encode()).hexdigest()
 
     def score(part: range) -> dict[str, np.ndarray]:
-        return {m: true_outcomes((store[tokens[row]] for row in part), candidates[part], m) for m in metrics}
+        return true_outcomes([store[tokens[row]] for row in part], candidates[part], metrics)
 
     truth = fill_arrays(cache, key, len(tokens), score, "Scoring the candidates", workers=1)
     states = None if file.states is None else file.states[order]

@@ -98,7 +98,7 @@ def _judge(probe: Probe, store: SceneStore, tokens: list[str], rows: range) -> d
     scenes, found = [store[tokens[row]] for row in rows], {}
     seen, hard = probe.see(scenes), np.array([make_bank(scene, "v1", _HARD_SEED)[0] for scene in scenes])
     for name, plans in zip(POOLS, (probe.network.generate(seen), probe.tensor(hard))):
-        utility, truth = probe.utilities(seen, plans), true_outcomes(scenes, plans.cpu().numpy(), "v1")[..., 0]
+        utility, truth = probe.utilities(seen, plans), true_outcomes(scenes, plans.cpu().numpy(), ["v1"])["v1"][..., 0]
         found[f"{name}_pdms"] = 100 * pick(truth, utility.argmax(axis=1))
         found[f"{name}_right"], found[f"{name}_pairs"] = ordered_pairs(utility, truth)
     return found

@@ -8,12 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from world4scorer.errors import InputError
+from world4scorer.errors import InputError, some
 from world4scorer.evaluation.intervals import interval
-from world4scorer.evaluation.plans import some
-from world4scorer.evaluation.results import SUMMARY_FORMAT, SUMMARY_VERSION, summary_path
 from world4scorer.files import read_document
-from world4scorer.readers.result_files import ResultFile, read_results, read_rows
+from world4scorer.readers.result_files import (
+    SUMMARY_FORMAT,
+    SUMMARY_VERSION,
+    ResultFile,
+    read_results,
+    read_rows,
+    summary_path,
+)
 from world4scorer.scene.store import SceneStore
 
 

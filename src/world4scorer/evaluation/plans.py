@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from world4scorer.errors import InputError, PlanWarning
+from world4scorer.errors import InputError, PlanWarning, some
 from world4scorer.pdm.plans import checked
 from world4scorer.progress import note
 from world4scorer.readers.plan_files import read_plans
 from world4scorer.scene.store import SceneStore
 
 _SAMPLED = 256
-
-
-def some(tokens: Collection[str]) -> str:
-    return ", ".join(list(tokens)[:5]) + (f" and {len(tokens) - 5} more" if len(tokens) > 5 else "")
 
 
 def load_plans(path: Path, store: SceneStore, tokens: Sequence[str], partial: bool = False) -> dict[str, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +13,7 @@ import numpy as np
 from world4scorer.arrays import fill_arrays
 from world4scorer.errors import InputError
 from world4scorer.pdm.outcomes import SUB_SCORES
-from world4scorer.pdm.plans import checked
-from world4scorer.pdm.scorer import Judge
+from world4scorer.pdm.scorer import judge_batch
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import read_run, weights_digest
@@ -76,14 +75,10 @@ def choose_all(
     return dict(zip(SELECTIONS, chosen.T))
 
 
-def true_outcomes(scenes: Iterable[Scene], candidates: np.ndarray, metric: str) -> np.ndarray:
-    """(scenes, candidates, TRUTH), with log replay."""
-    truth = np.empty((*candidates.shape[:2], len(TRUTH)), np.float32)
-    for row, scene in enumerate(scenes):
-        plans = checked(candidates[row], f"the candidates for scene {scene.token}", warn=False)
-        verdicts = Judge(scene, metric).verdicts(plans)
-        truth[row] = np.column_stack([verdicts[name] for name in TRUTH])
-    return truth
+def true_outcomes(scenes: Sequence[Scene], candidates: np.ndarray, metrics: Sequence[str]) -> dict[str, np.ndarray]:
+    """For each metric, (scenes, candidates, TRUTH) with log replay."""
+    verdicts = judge_batch(scenes, candidates, metrics)
+    return dict(zip(metrics, np.stack([verdicts[name] for name in TRUTH], axis=-1).astype(np.float32)))
 
 
 def _pool(
@@ -95,6 +90,5 @@ def _pool(
     for scene, logits in zip(scenes, pools.logits):
         if not np.isfinite(logits).all():
             raise InputError(f"The network's output is not finite in scene {scene.token}.")
-    for metric in metrics:
-        arrays[f"true_{metric}"] = true_outcomes(scenes, pools.candidates, metric)
-    return arrays
+    truth = true_outcomes(scenes, pools.candidates, metrics)
+    return {**arrays, **{f"true_{metric}": values for metric, values in truth.items()}}

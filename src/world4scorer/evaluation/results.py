@@ -16,11 +16,19 @@ from world4scorer.pdm.comfort import extended_comfort, follows
 from world4scorer.pdm.outcomes import VERDICT, with_extended_comfort
 from world4scorer.pdm.scorer import Judge
 from world4scorer.progress import track
-from world4scorer.readers.result_files import AVERAGE_ROWS, COLUMNS, STAGES, TWO_STAGE_ROWS, write_rows
+from world4scorer.readers.result_files import (
+    AVERAGE_ROWS,
+    COLUMNS,
+    STAGES,
+    SUMMARY_FORMAT,
+    SUMMARY_VERSION,
+    TWO_STAGE_ROWS,
+    summary_path,
+    write_rows,
+)
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.store import SceneStore, group_tokens
 
-SUMMARY_FORMAT, SUMMARY_VERSION = "score summary", 1
 FOLLOW_UP_VARIANCE_M2 = 0.1
 
 
@@ -83,10 +91,6 @@ class Results:
             yield from zip(TWO_STAGE_ROWS, (one, two, {**one, **two, "score": self.units["score"].mean()}))
         else:
             yield AVERAGE_ROWS[self.metric], cells(_means(self.units), "")
-
-
-def summary_path(csv_path: Path) -> Path:
-    return csv_path.with_suffix(".summary.json")
 
 
 def scored_tokens(store: SceneStore, metric: str) -> list[str]:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from world4scorer.errors import InputError
-from world4scorer.evaluation.plans import some
+from world4scorer.errors import InputError, some
 from world4scorer.pdm.plans import POSES
 from world4scorer.readers.submission import (
     STAGE_KEYS,

@@ -41,11 +41,16 @@ def score_batch(
 
     `threads` defaults to the cores that this process may use. No thread outlives the call, so it is safe to fork.
     """
-    return Outcomes.of(judge_batch(scenes, plans, [metric], traffic, threads)[0], metric)
+    return Outcomes.of(judge_batch(scenes, plans, [metric], traffic, threads, warn=True)[0], metric)
 
 
 def judge_batch(
-    scenes: Sequence[Scene], plans: Any, metrics: Sequence[str], traffic: str = "replay", threads: int | None = None
+    scenes: Sequence[Scene],
+    plans: Any,
+    metrics: Sequence[str],
+    traffic: str = "replay",
+    threads: int | None = None,
+    warn: bool = False,
 ) -> np.ndarray:
     """The VERDICTs (metrics, scenes, n) behind `score_batch`."""
     plans = plans if isinstance(plans, np.ndarray) else as_array(plans)
@@ -57,7 +62,7 @@ def judge_batch(
     def work() -> None:
         for row in waiting:
             scene = scenes[row]
-            poses = checked(plans[row], f"the plans for scene {scene.token}", warn=row == 0)
+            poses = checked(plans[row], f"the plans for scene {scene.token}", warn=warn and row == 0)
             for own, metric in zip(verdicts, metrics):
                 own[row] = Judge(scene, metric, traffic).verdicts(poses)
 

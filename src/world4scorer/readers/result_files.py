@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ COLUMNS = {
 STAGES = ("_stage_one", "_stage_two")
 AVERAGE_ROWS = {"v1": "average", "v2": "average_all_frames"}
 TWO_STAGE_ROWS = ("extended_pdm_score_stage_one", "extended_pdm_score_stage_two", "extended_pdm_score_combined")
+SUMMARY_FORMAT, SUMMARY_VERSION = "score summary", 1
 MAX_BYTES = 256 << 20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROUNDED_TOKEN = re.compile(r"\d([.,]\d+)?E\+\d+")
@@ -45,6 +46,10 @@ class ResultFile(NamedTuple):
     values: dict[str, np.ndarray]  # By our names, and "score". NaN where a cell is empty or the scene is invalid.
     stages: np.ndarray | None  # In a two-stage file, each scene's stage: 0 or 1.
     total: float | None  # The last summary row's score.
+
+
+def summary_path(csv_path: Path) -> Path:
+    return csv_path.with_suffix(".summary.json")
 
 
 def write_rows(path: Path, columns: Sequence[str], rows: Iterable[tuple[str, Mapping[str, float]]]) -> None:
@@ -95,6 +100,14 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
     return list(rows.values())
 
 
+def _number(text: str) -> float:
+    """NaN for an empty cell, and -1 for one that holds no number."""
+    try:  # Scores run from 0 to 1, so a comma can only be decimal.
+        return math.nan if text.lower() in ("", "na") else float(text.replace(",", "."))
+    except ValueError:
+        return -1.0
+
+
 def read_results(path: Path) -> ResultFile:
     rows = read_rows(path, "score")
     summaries = [row for row in rows if row["token"] in (*AVERAGE_ROWS.values(), *TWO_STAGE_ROWS)]
@@ -104,26 +117,20 @@ def read_results(path: Path) -> ResultFile:
     suffixes = STAGES if _SHARED["nc"] + STAGES[0] in rows[0] else ("",)
     metric = "v2" if COLUMNS["v2"]["lk"] + suffixes[0] in rows[0] else "v1"
 
-    def number(row: dict[str, str], *names: str) -> float:
-        if absent := [name for name in names if name not in row]:
+    def numbers(own: list[dict[str, str]], invalid: Any, *names: str) -> np.ndarray:
+        if absent := [name for name in names if name not in rows[0]]:
             raise InputError(f"{path} has no column {absent[0]!r}, so it is not a NAVSIM result file.")
-        text = "".join(row[name] for name in names)
-        if text.lower() in ("", "nan", "na") or (
-            row.get("valid", "").lower() in ("false", "0") and row not in summaries
-        ):
-            return math.nan
-        try:
-            value = float(text.replace(",", "."))  # Scores run from 0 to 1, so a comma can only be decimal.
-        except ValueError:
-            value = -1.0
-        if not 0 <= value <= 1 + 1e-9:
-            raise InputError(f"In {path}, {names[0]} of {row['token']} is {text!r}; expected a number from 0 to 1.")
-        return value
+        texts = list(map("".join, zip(*([row[name] for row in own] for name in names))))
+        known = {text: _number(text) for text in set(texts)}  # Most columns hold only a few values.
+        found = np.where(invalid, np.nan, [known[text] for text in texts])
+        for k in np.flatnonzero((found < 0) | (found > 1 + 1e-9)):
+            cell = f"{names[0]} of {own[k]['token']}"
+            raise InputError(f"In {path}, {cell} is {texts[k]!r}; expected a number from 0 to 1.")
+        return found
 
     names = {ours: [theirs + suffix for suffix in suffixes] for ours, theirs in COLUMNS[metric].items()}
-    values = {
-        ours: np.array([number(row, *cells) for row in rows]) for ours, cells in {**names, "score": ["score"]}.items()
-    }
+    invalid = np.array([row.get("valid", "").lower() in ("false", "0") for row in rows])
+    values = {ours: numbers(rows, invalid, *cells) for ours, cells in {**names, "score": ["score"]}.items()}
     stages = np.array([bool(row[names["nc"][-1]]) for row in rows], dtype=int) if len(suffixes) > 1 else None
-    totals = [number(row, "score") for row in summaries if row["token"] not in TWO_STAGE_ROWS[:2]]
+    totals = numbers([row for row in summaries if row["token"] not in TWO_STAGE_ROWS[:2]], False, "score").tolist()
     return ResultFile(metric, [row["token"] for row in rows], values, stages, totals[0] if totals else None)

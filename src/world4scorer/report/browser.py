@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import warnings
 from io import BytesIO
 from typing import Any
 
@@ -14,7 +13,6 @@ from PIL import Image
 from world4scorer.cameras.audit import image_fault
 from world4scorer.cameras.rig import project
 from world4scorer.cameras.views import rig_of, views
-from world4scorer.errors import PlanWarning
 from world4scorer.pdm.explain import explain
 from world4scorer.pdm.rollout import STEPS, STEPS_PER_FRAME
 from world4scorer.scene import map as layer
@@ -34,9 +32,7 @@ _DRAWN = {
 
 
 def describe(scene: Scene, plan: np.ndarray, metric: str, traffic: str, cameras: bool) -> dict[str, Any]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PlanWarning)  # A weak planner's odd headings are no matter of convention.
-        why = explain(scene, plan, metric, traffic)
+    why = explain(scene, plan, metric, traffic)
     poses = why.track_poses[:, :STEPS:STEPS_PER_FRAME]
     distances_m = np.nan_to_num(np.hypot(poses[..., 0] - 20, poses[..., 1]), nan=np.inf).min(axis=1)
     distances_m[np.isin(why.track_names, [failure.track or "" for failure in why.failures])] = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,20 +17,21 @@ from world4scorer.arrays import key_of, open_arrays
 from world4scorer.bench2drive.records import faults
 from world4scorer.cube import folder as cube
 from world4scorer.driving.folder import read_drive, read_route
-from world4scorer.errors import InputError
+from world4scorer.errors import InputError, PlanWarning
 from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION
 from world4scorer.evaluation.pools import SELECTIONS
 from world4scorer.evaluation.results import default_traffic
 from world4scorer.files import atomic, read_document, read_json
 from world4scorer.planner.selection import utility
 from world4scorer.prepare.sources import TOWN_SOURCE
-from world4scorer.progress import track
+from world4scorer.progress import note
 from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.result_files import read_results
 from world4scorer.report.browser import describe, rounded
 from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_charts, training_charts
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Recipe, Settings
+from world4scorer.workers import map_in_threads
 
 WORST, SAMPLED, ROUTES = 100, 50, 100
 
@@ -87,13 +89,19 @@ def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) ->
     chosen = sorted({rows[token] for token in tokens}, key=scores.__getitem__) or [*order[:WORST], *order[sampled]]
 
     traffic, cameras = default_traffic(store, metric), store.source["cameras"] != "none"
-    browser, generated = [], store.source["kind"] == TOWN_SOURCE
-    for place, row in enumerate(track(chosen, "Drawing scenes")):
-        token = scored.tokens[row]
+    generated = store.source["kind"] == TOWN_SOURCE
+
+    def draw(place: int) -> dict[str, Any]:
+        token = scored.tokens[chosen[place]]
         shown = replace(store[token], image_root=None) if generated else store[token]
         scene = describe(shown, plans[token], metric, traffic, cameras)
         group = "Named scenes" if tokens else "Worst scenes" if place < WORST else "Sampled from the rest"
-        browser.append({**scene, "score": round(100 * scores[row], 1), "group": group})
+        return {**scene, "score": round(100 * scores[chosen[place]], 1), "group": group}
+
+    note("Drawing the scenes.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PlanWarning)  # A weak planner's odd headings are no matter of convention.
+        browser = map_in_threads(draw, range(len(chosen)))
     calibration = (
         _add_pools(browser, chosen, folder, Settings.from_json(entry["settings"]), key) if "settings" in entry else []
     )

@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader
 
 from world4scorer.cameras.audit import with_images
 from world4scorer.cluster import place, shared_output
-from world4scorer.errors import InputError, PlanWarning
+from world4scorer.errors import InputError
 from world4scorer.model.network import World4Scorer
 from world4scorer.model.precision import best_device, half_type
 from world4scorer.planner.run import INDEX, RESUME, WEIGHTS, read_run, write_run
@@ -219,7 +219,6 @@ def _fit(
     if threads:
         torch.set_num_threads(threads)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PlanWarning)  # An untrained generator's headings mean nothing.
         warnings.filterwarnings("ignore", module=".*lightning")
         trainer = Trainer(
             precision=_PRECISIONS[half_type(device) if settings.preset.mixed_precision else None],
