@@ -156,13 +156,14 @@ class LeWM(nn.Module):
     def roll_out(self, start: Tensor, plans: Tensor) -> Tensor:
         """The latents (n, blocks, latent) after each block of the plans (n, blocks, 25), from `start` (n, latent)."""
         context, path, memories = self.sizes.context, [start[:, None]], [Memory() for _ in self.blocks]
-        # Each block of actions is embedded once, however often it is used. Its rows lie together in memory.
-        controls = [own.transpose(0, 1) for own in self._controls(plans.transpose(0, 1).contiguous())]
-        for step in range(plans.shape[1]):
+        controls = list[list[Tensor]]()
+        for step, actions in enumerate(plans.transpose(0, 1).contiguous()):
+            # Each block of actions is embedded once, and only when it is due, so that it is still in the cache.
+            controls = [*controls, self._controls(actions[:, None])][-context:]
             # Earlier tokens keep their keys and values until the window slides, which moves every position.
             first = step if step < context else step - context + 1
             memories = memories if step < context else [[] for _ in self.blocks]
-            window = [own[:, first : step + 1] for own in controls]
+            window = [_joined(own) for own in zip(*controls[first - step - 1 :])]
             path.append(self._predict(_joined(path[first:]), window, memories, 1))
         return torch.cat(path[1:], dim=1)
 
