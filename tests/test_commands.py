@@ -17,7 +17,8 @@ from world4scorer.evaluation.evaluate import evaluate
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def test_the_demo_runs_and_finds_its_work_done(tmp_path, w4s_command):
+def test_the_demo_runs_and_finds_its_work_done_even_after_a_move(tmp_path, w4s_command):
+    tmp_path, moved = tmp_path / "demo", tmp_path / "moved"
     command = ("demo", "--out", tmp_path, "--scenes", 100, "--steps", 4, "--set", "checks=1")
     assert "not on NAVSIM" in w4s_command(*command)[1]
     results, trained = (tmp_path / "results.json").read_text(), (tmp_path / "run/planner.safetensors").stat()
@@ -29,6 +30,8 @@ def test_the_demo_runs_and_finds_its_work_done(tmp_path, w4s_command):
     assert w4s_command(*command)[0] == 0
     assert (tmp_path / "results.json").read_text() == results
     assert (tmp_path / "run/planner.safetensors").stat().st_mtime_ns == trained.st_mtime_ns
+    assert w4s_command("demo", "--out", tmp_path.rename(moved), *command[3:])[0] == 0
+    assert (moved / "results.json").read_text() == results.replace(str(tmp_path), str(moved))
 
 
 def test_the_argoverse_example(shared, tmp_path, w4s_command):

@@ -12,7 +12,7 @@ from typing import Any
 from world4scorer.driving.run import EXPERT, drive
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import INDEX, evaluate
-from world4scorer.files import atomic, exclusive, read_document, write_document
+from world4scorer.files import atomic, exclusive, read_document, read_json, write_document
 from world4scorer.prepare.run import prepare
 from world4scorer.prepare.sources import Options
 from world4scorer.progress import note
@@ -83,7 +83,9 @@ def run_demo(out: Path, settings: Settings, scenes: int) -> dict[str, Any]:
             train(training, out / "run", settings, threads=threads)
         train_blind()
         clock.next_stage()
-        results = evaluate([out / "run", out / "blind"], test, out / "evaluation", overwrite=True)  # It may have moved.
+        earlier = out / "evaluation" / INDEX
+        moved = earlier.exists() and not Path(read_json(earlier)["inputs"]["scenes"]).exists()
+        results = evaluate([out / "run", out / "blind"], test, out / "evaluation", overwrite=moved)
         with atomic(out / INDEX) as temporary:
             shutil.copyfile(out / "evaluation" / INDEX, temporary)
         clock.next_stage()

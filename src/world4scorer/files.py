@@ -38,7 +38,7 @@ def _sweep(folder: Path) -> None:
     """Delete what `atomic` left when its process was killed. Newer files may be another launched process's."""
     started = psutil.Process().create_time()
     for path in list(folder.rglob(".*.part*")):
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             if re.search(r"\.\d+\.part\b", path.name) and path.stat().st_mtime < started + 1:
                 path.unlink()
 
@@ -58,6 +58,9 @@ def exclusive(folder: Path) -> Iterator[None]:
         (folder / _WRITING).touch()
         yield
         (folder / _WRITING).unlink(missing_ok=True)
+    except InputError:  # A refusal must not mark a folder of the user's.
+        (folder / _WRITING).unlink(missing_ok=True)
+        raise
     finally:
         lock.release()
 

@@ -69,6 +69,14 @@ def test_moved_data_is_named_and_linked_again_without_preparing(run, town, tmp_p
     assert "holds other scenes" in w4s_command("prepare", moved, before.path, "--split", "town_test")[0]
 
 
+def test_relinking_keeps_each_split_with_its_images_and_never_drops_a_working_folder(town, tmp_path):
+    prepare(copy := shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes", Options(images=tmp_path / "wrong"))
+    store = prepare(copy, tmp_path / "scenes")
+    assert all(scene.image_paths()[0].is_file() for scene in store.values())
+    with pytest.raises(w4s.InputError, match="has its images in"):
+        prepare(copy, store.path, Options(images=tmp_path / "wrong"))
+
+
 def test_an_interrupted_evaluation_still_guards_its_folder(run, town_scenes, tmp_path, monkeypatch):
     evaluate(["human"], town_scenes, tmp_path)
     with monkeypatch.context() as patch, pytest.raises(TypeError):

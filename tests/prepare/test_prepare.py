@@ -107,6 +107,12 @@ def test_wrong_folders_and_missing_maps(dataset, tmp_path, w4s_command, shared, 
     assert w4s_command("prepare", out)[0] == 0
 
 
+def test_a_linked_folder_of_logs_belongs_to_the_data_set_that_holds_the_link(dataset, tmp_path):
+    (dataset / "navsim_logs/test").symlink_to((dataset / "navsim_logs/test").rename(tmp_path / "download"))
+    store = prepare(dataset / "navsim_logs/test", tmp_path / "scenes")
+    assert store.logs[0].image_root == str(dataset / "sensor_blobs/test")
+
+
 def test_other_work_is_not_overwritten_or_joined(dataset, tmp_path):
     prepare(dataset, tmp_path / "scenes")
     with pytest.raises(w4s.InputError, match="already holds other scenes"):

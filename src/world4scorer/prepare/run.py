@@ -15,7 +15,7 @@ from world4scorer.cluster import place, shard_lock, shard_of, shared_output
 from world4scorer.errors import InputError
 from world4scorer.prepare.cache_check import check_crawling
 from world4scorer.prepare.parts import Parts, source_files, stamp
-from world4scorer.prepare.sources import Options, Source, find_source
+from world4scorer.prepare.sources import CARLA_CLIP, Options, Source, find_source
 from world4scorer.progress import note, track
 from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, group_tokens, relink_store, write_store
 from world4scorer.workers import map_in_processes
@@ -30,9 +30,11 @@ def prepare(
     options = options or Options()
     source = find_source(root, options)
     job, files = _fingerprint(source)
-    roots = [str(folder) if folder else None for folder in dict.fromkeys(unit.image_root for unit in source.units)]
+    # Each clip has a folder of images. Logs share one with the others of their kind and data split.
+    sharing = {(u.kind, u.data_split, u.path.name * (u.kind == CARLA_CLIP)): u for u in source.units}.values()
+    roots = [[unit.data_split, unit.image_root and str(unit.image_root)] for unit in sharing]
     made_from = {"job": job, "files": files, "image_roots": roots}
-    if absent := [folder for folder in roots if folder and not Path(folder).is_dir()]:
+    if absent := [folder for unit in sharing if (folder := unit.image_root) and not folder.is_dir()]:
         note(f"There is no folder {absent[0]}. Scoring needs no images; for a planner, name theirs with --images.")
     rank, shards, _ = place()
     with shared_output(target), ExitStack() as locks:
@@ -43,8 +45,12 @@ def prepare(
                 note(f"{target} is up to date.")
                 return store
             if not overwrite and store.info.get("files") == files:
+                moved = {tuple(old): new for old, (_, new) in zip(store.info["image_roots"], roots)}
+                for (_, old), new in moved.items():
+                    if new in [*map(str, absent)] and Path(old).is_dir():
+                        raise InputError(f"{target} has its images in {old}. Name that folder with --images again.")
                 if not rank:
-                    relink_store(target, dict(zip(store.info["image_roots"], roots)), made_from)
+                    relink_store(target, moved, made_from)
                 note(f"{target} holds these scenes, and now looks for their images in the new place.")
                 return SceneStore(target)
             if not overwrite:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -62,8 +63,9 @@ def find_source(root: Path, options: Options) -> Source:
         raise InputError(
             f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or clips, or a metric cache."
         )
-    # A linked folder of logs belongs to the data set that holds the link.
-    root = root.absolute() if "navsim_logs" in root.absolute().parts[-2:] and root.is_symlink() else root.resolve()
+    # A link in a data set's navsim_logs belongs to that data set, unless it leads into another's.
+    given, root = Path(os.path.abspath(root)), root.resolve()  # noqa: PTH100 (it keeps links)
+    root = given if "navsim_logs" in {*given.parts[-2:]} - {*root.parts[-2:]} else root
     if clips := find_clips(root):
         return _clip_source(root, clips, options)
     split = _split(root, options)

@@ -16,6 +16,7 @@ from world4scorer.scene.log import HISTORY_FRAMES
 DEVKIT_CONFIG = "navsim/planning/script/config"
 LOG_LISTS = "default_train_val_test_log_split.yaml"
 MAX_BYTES = 64 << 20  # navtrain takes under 3 MB.
+_MAX_DEPTH = 50
 # Every scalar stays text, since a token such as 1234e56789012345 would otherwise become a number.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("null", "Null", "NULL", "~", "")
@@ -101,8 +102,13 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for a split.")
     try:
-        content = yaml.load(path.read_bytes(), _LOADER)
-    except (yaml.YAMLError, RecursionError) as error:
+        text, depth = path.read_bytes(), 0
+        for event in yaml.parse(text, _LOADER):  # PyYAML's loader recurses in C, and would crash the process.
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_DEPTH:
+                raise InputError(f"{path} is not a NAVSIM split: it nests over {_MAX_DEPTH} deep.")
+        content = yaml.load(text, _LOADER)
+    except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} is not a NAVSIM split: it holds no keys and values.")

@@ -141,10 +141,10 @@ def write_store(
             shutil.rmtree(old)
 
 
-def relink_store(path: Path, moved: Mapping[str | None, str | None], info: dict[str, Any]) -> None:
-    """Point a store to the new places of its image folders."""
+def relink_store(path: Path, moved: Mapping[Any, Any], info: dict[str, Any]) -> None:
+    """Point a store to the new places of its image folders, given by data split and old place."""
     store = SceneStore(path)
-    logs = [entry._replace(image_root=moved[entry.image_root])._asdict() for entry in store.logs]
+    logs = [entry._replace(image_root=moved[entry.split, entry.image_root])._asdict() for entry in store.logs]
     write_document(path / INDEX, FORMAT, VERSION, {**store.info, **info, "logs": logs})
 
 
