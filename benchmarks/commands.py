@@ -64,7 +64,7 @@ def calls(work):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path, help="a new folder; 103,288 scenes need about 15 GB")
+    parser.add_argument("work", type=Path, help="a new folder; 103,288 scenes need about 8 GB")
     parser.add_argument("scenes", type=int, nargs="+")
     args = parser.parse_args()
     for count in args.scenes:
