@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +29,12 @@ from world4scorer.scene.scene import Scene
 from world4scorer.scene.tables import checksum
 
 
-def stamp(paths: Iterable[Path], name: Callable[[Path], str] = str) -> str:
-    """Changes whenever one of the files does."""
-    facts = [(name(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]
+def file_facts(*paths: Path) -> list[tuple[str, int, int]]:
+    """They change whenever one of the files does."""
+    return [(str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]
+
+
+def stamp(facts: list[tuple[str, int, int]]) -> str:
     return f"{zlib.crc32(repr(facts).encode()):08x}"
 
 
@@ -132,7 +134,7 @@ class Parts:
     def _prepare_clip(self, unit: Unit) -> list[tuple[Any, dict[str, Any]]]:
         assert self._source.maps
         path = hd_map_file(self._source.maps, town_of(unit.path))
-        thinned = self.folder / f"{stamp([path])}.lanes"
+        thinned = self.folder / f"{stamp(file_facts(path))}.lanes"
         with FileLock(self.folder / "lanes.lock"):  # One at a time, since a large town takes gigabytes to read.
             if not thinned.exists():
                 _save(thinned, [read_lane_points(path)])
@@ -155,7 +157,7 @@ class Parts:
         if city not in self._routers:
             assert self._source.maps
             path = map_file(self._source.maps, city)
-            pointer = self.folder / f"{stamp([path])}.city"
+            pointer = self.folder / f"{stamp(file_facts(path))}.city"
             with FileLock(pointer.with_suffix(".lock")):  # One worker reads the map, and the others wait for it.
                 if not pointer.exists():
                     name = self._keep_map(read_map(path))

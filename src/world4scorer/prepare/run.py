@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 from world4scorer.cluster import place, shard_lock, shard_of, shared_output
 from world4scorer.errors import InputError
 from world4scorer.prepare.cache_check import check_crawling
-from world4scorer.prepare.parts import Parts, source_files, stamp
+from world4scorer.prepare.parts import Parts, file_facts, source_files, stamp
 from world4scorer.prepare.sources import CARLA_CLIP, Options, Source, find_source
 from world4scorer.progress import note, track
 from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, group_tokens, relink_store, write_store
@@ -29,12 +29,9 @@ def prepare(
     """Prepare, resume, or find the work already done. Of several processes, the first returns the `SceneStore`."""
     options = options or Options()
     source = find_source(root, options)
-    job, files = _fingerprint(source)
-    # Each clip has a folder of images. Logs share one with the others of their kind and data split.
-    sharing = {(u.kind, u.data_split, u.path.name * (u.kind == CARLA_CLIP)): u for u in source.units}.values()
-    roots = [[unit.data_split, unit.image_root and str(unit.image_root)] for unit in sharing]
+    (job, files), roots = _fingerprint(source), _image_roots(source)
     made_from = {"job": job, "files": files, "image_roots": roots}
-    if absent := [folder for unit in sharing if (folder := unit.image_root) and not folder.is_dir()]:
+    if absent := [folder for _, folder in roots if folder and not Path(folder).is_dir()]:
         note(f"There is no folder {absent[0]}. Scoring needs no images; for a planner, name theirs with --images.")
     rank, shards, _ = place()
     with shared_output(target), ExitStack() as locks:
@@ -45,14 +42,7 @@ def prepare(
                 note(f"{target} is up to date.")
                 return store
             if not overwrite and store.info.get("files") == files:
-                moved = {tuple(old): new for old, (_, new) in zip(store.info["image_roots"], roots)}
-                for (_, old), new in moved.items():
-                    if new in [*map(str, absent)] and Path(old).is_dir():
-                        raise InputError(f"{target} has its images in {old}. Name that folder with --images again.")
-                if not rank:
-                    relink_store(target, moved, made_from)
-                note(f"{target} holds these scenes, and now looks for their images in the new place.")
-                return SceneStore(target)
+                return _relink(store, made_from)
             if not overwrite:
                 raise InputError(f"{target} already holds other scenes. Choose another folder, or pass --overwrite.")
         parts = Parts(target / f".parts-{job}", source)
@@ -92,14 +82,32 @@ def _estimate(source: Source) -> None:
 def _fingerprint(source: Source) -> tuple[str, str]:
     """Of the whole job, and of its files wherever they lie."""
     maps = sorted([*source.maps.glob("*/*/map.gpkg"), *source.maps.glob("*_HD_map.npz")]) if source.maps else []
-    paths = [*maps, *(path for unit in source.units for path in source_files(unit))]
+    placed = file_facts(*maps, *(path for unit in source.units for path in source_files(unit)))
+    anywhere = [("/".join(Path(path).parts[-2:]), size, time) for path, size, time in placed]
 
-    def digest(name: Callable[[Path], str], roots: Sequence[Any]) -> str:
-        facts = [VERSION, asdict(source.split), source.partial, stamp(paths, name), roots]
+    def digest(files: str, roots: Sequence[Any]) -> str:
+        facts = [VERSION, asdict(source.split), source.partial, files, roots]
         return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]
 
     roots = [unit.image_root for unit in source.units]
-    return digest(str, list(map(str, roots))), digest(lambda path: "/".join(path.parts[-2:]), list(map(bool, roots)))
+    return digest(stamp(placed), list(map(str, roots))), digest(stamp(anywhere), list(map(bool, roots)))
+
+
+def _image_roots(source: Source) -> list[tuple[str, str | None]]:
+    """Data splits and folders. Each clip has its own; logs share one with the others of their kind and data split."""
+    sharing = {(u.kind, u.data_split, u.path.name * (u.kind == CARLA_CLIP)): u for u in source.units}
+    return [(unit.data_split, str(unit.image_root) if unit.image_root else None) for unit in sharing.values()]
+
+
+def _relink(store: SceneStore, made_from: dict[str, Any]) -> SceneStore:
+    moved = {tuple(old): new for old, (_, new) in zip(store.info["image_roots"], made_from["image_roots"])}
+    for (_, old), new in moved.items():
+        if new and not Path(new).is_dir() and Path(old).is_dir():
+            raise InputError(f"{store.path} has its images in {old}. Name that folder with --images again.")
+    if place().rank == 0:
+        relink_store(store, moved, made_from)
+    note(f"{store.path} holds these scenes, and now looks for their images in the new place.")
+    return SceneStore(store.path)
 
 
 def _select(made: list[dict[str, Any]], source: Source) -> list[dict[str, Any]]:

@@ -59,21 +59,17 @@ def read_clip(folder: Path) -> Clip | None:
     numbers = range(0, present[-1] + 1, STRIDE)
     if len(numbers) <= max(log.FUTURE_FRAMES):
         return None
-    annotations, frames = [], []
-    for number in numbers:
-        annotations.append(_annotation(path := folder / "anno" / f"{number:05d}.json.gz"))
-        with expecting(path, "a Bench2Drive annotation"):
-            frames.append(_frame(annotations[-1], number))
+    annotations, frames, nodes = [], [], []
     # The route takes the annotations in between too, since a lane change lasts only two of its nodes.
-    nodes = []
+    for number in sorted({*numbers, *(number for number in present if number < numbers[-1])}):
+        annotation = _annotation(path := folder / "anno" / f"{number:05d}.json.gz")
+        with expecting(path, "a Bench2Drive annotation"):
+            near = _place((annotation["x_command_near"], annotation["y_command_near"]))
+            nodes.append((near, annotation["command_near"]))
+            if number in numbers:
+                annotations.append(annotation)
+                frames.append(_frame(annotation, number))
     with expecting(folder, "a Bench2Drive clip"):
-        for number in (number for number in present if number <= numbers[-1]):
-            a = (
-                _annotation(folder / "anno" / f"{number:05d}.json.gz")
-                if number % STRIDE
-                else annotations[number // STRIDE]
-            )
-            nodes.append((_place((a["x_command_near"], a["y_command_near"])), a["command_near"]))
         _walkers_velocities(frames)
         heights_m = np.array([_ego(annotation)["location"][2] for annotation in annotations])
         return Clip(frames, heights_m, _route(nodes, annotations[-1], frames), _halts(annotations, frames))

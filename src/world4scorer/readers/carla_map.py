@@ -14,7 +14,6 @@ LANE_POINT = np.dtype(
     [("xy", "<f8", (2,)), ("z", "<f8"), ("half_width_m", "<f8"), ("line", "<i4"), ("junction", "<i4")], align=True
 )
 _USUAL_HALF_WIDTH_M = 1.75
-_MEMORY_PER_BYTE = 6  # Each coordinate becomes a Python object.
 
 
 def hd_map_file(maps: Path, town: str) -> Path:
@@ -25,7 +24,7 @@ def read_lane_points(path: Path) -> np.ndarray:
     """LANE_POINT records in the world frame, line by line and in driving order."""
     lines: list[np.ndarray] = []
     with expecting(path, "a Bench2Drive HD map"):
-        for _, road in load_object_array(path, "arr", MAX_BYTES, _MEMORY_PER_BYTE):
+        for _, road in load_object_array(path, "arr", MAX_BYTES):
             for parts in (lane for name, lane in road.items() if not isinstance(name, str)):  # Not trigger volumes.
                 marks = [part["Points"] for part in parts if part["Type"] != "Center"]
                 centres = [part["Points"] for part in parts if part["Type"] == "Center" and len(part["Points"]) > 1]

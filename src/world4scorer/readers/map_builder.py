@@ -57,14 +57,15 @@ def build_map(features: Sequence[Feature]) -> Map:
     if not np.isfinite(points).all() or not (polygons["layer"][part_owner] <= LANE_CONNECTOR).any():
         raise InputError("The map has no road, or has coordinates that are not finite.")
     ring_owner = part_owner[ring_part]
+    point_owner = ring_owner[point_ring]
     later_rings = np.flatnonzero(ring_owner[1:] == ring_owner[:-1]) + 1
     breaks = np.searchsorted(point_ring, later_rings)
-    owners = np.concatenate([ring_owner[point_ring], ring_owner[later_rings]])
+    owners = np.concatenate([point_owner, ring_owner[later_rings]])
     polygons["vertices"] = spans(np.bincount(owners, minlength=len(features)).tolist())
     polygons["bounds"] = shapely.bounds(shapes)
     # Those bounds are of the outlines, and the index is drawn within them.
-    limits = polygons["bounds"][ring_owner[point_ring]]
-    for position in ring_owner[point_ring][((points < limits[:, :2]) | (points > limits[:, 2:])).any(axis=1)]:
+    limits = polygons["bounds"][point_owner]
+    for position in point_owner[((points < limits[:, :2]) | (points > limits[:, 2:])).any(axis=1)]:
         raise InputError(f"The map's {LAYERS[features[position].layer]} {features[position].id} has a hole outside it.")
     for position in np.flatnonzero(np.isnan(polygons["bounds"][:, 0]) & (polygons["layer"] != CENTERLINE)):
         raise InputError(f"The map's {LAYERS[features[position].layer]} {features[position].id} has no polygon.")

@@ -26,6 +26,7 @@ from world4scorer.errors import InputError
 
 MAX_BYTES = 2 << 30
 MAX_CACHE_BYTES = 256 << 20  # Unpacked; an official metric cache takes about 5 MB.
+_MEMORY_PER_BYTE = 6  # Of an array of objects, in which each number becomes a Python object.
 _SIMPLE_TYPE = re.compile(r"[biufSU]\d{1,4}|O[48]")
 
 
@@ -119,12 +120,12 @@ def load_pickle(path: Path, compressed: bool = False, limit: int = MAX_BYTES) ->
         return _Unpickler(BytesIO(data)).load()
 
 
-def load_object_array(path: Path, name: str, limit: int, memory_per_byte: int) -> Any:
+def load_object_array(path: Path, name: str, limit: int) -> Any:
     """An array of Python objects, which NumPy pickles, from an .npz that unpacks to at most `limit` bytes."""
     with _reading(path), ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
         if (size := archive.getinfo(file.name).file_size) > limit:
             raise ValueError(f"it unpacks to more than {limit >> 30} GB")
-        if (needed := size * memory_per_byte) > psutil.virtual_memory().total:
+        if (needed := size * _MEMORY_PER_BYTE) > psutil.virtual_memory().total:
             raise ValueError(f"it needs about {needed / 1e9:.0f} GB of memory, which this machine does not have")
         if npy.read_magic(file) != (1, 0) or not npy.read_array_header_1_0(file)[2].hasobject:
             raise ValueError(f"its {name} is not an array of objects")

@@ -141,11 +141,10 @@ def write_store(
             shutil.rmtree(old)
 
 
-def relink_store(path: Path, moved: Mapping[Any, Any], info: dict[str, Any]) -> None:
+def relink_store(store: SceneStore, moved: Mapping[Any, Any], info: dict[str, Any]) -> None:
     """Point a store to the new places of its image folders, given by data split and old place."""
-    store = SceneStore(path)
     logs = [entry._replace(image_root=moved[entry.split, entry.image_root])._asdict() for entry in store.logs]
-    write_document(path / INDEX, FORMAT, VERSION, {**store.info, **info, "logs": logs})
+    write_document(store.path / INDEX, FORMAT, VERSION, {**store.info, **info, "logs": logs})
 
 
 def join_stores(parts: Sequence[Path], path: Path, source: dict[str, Any]) -> None:
