@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
 import math
 import operator
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,16 +22,49 @@ from filelock import FileLock, Timeout
 from world4scorer.errors import InputError
 
 _WRITING = ".writing"  # It outlasts a command that does not end well.
+_QUIET_WAIT_S = 60.0
+_STALE_LOCK = "If none is running, a killed one has left its lock on a disk without flock: delete {}."
+
+
+def digest(*facts: Any) -> str:
+    """A short name for plain data, which changes when the data does."""
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, would outlast a power cut."""
+    if path.is_dir():
+        with suppress(OSError):  # Windows and some network disks cannot sync a folder.
+            _fsync(path, os.O_RDONLY)
+    else:
+        _fsync(path, os.O_RDWR)
+
+
+def _fsync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary name with the same suffix, which replaces `path` if the block succeeds."""
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary name with the same suffix, which replaces `path` if the block succeeds.
+
+    A file that is not `durable` may be damaged by a power cut, so whoever reuses it must check it.
+    """
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.stem}.{os.getpid()}.part{path.suffix}")
     try:
         yield temporary
+        if durable:
+            sync(temporary)
         temporary.replace(path)
+        if durable:
+            sync(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -44,6 +79,21 @@ def _sweep(folder: Path) -> None:
 
 
 @contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold a lock file, waiting for it as long as it takes. A long wait is explained."""
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=_QUIET_WAIT_S)
+    except Timeout:
+        print(f"Waiting for another process. {_STALE_LOCK.format(path)}", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Create an output folder and keep other commands out of it."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -51,7 +101,8 @@ def exclusive(folder: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise InputError(f"Another command is writing to {folder}. Wait for it, or choose another folder.") from None
+        advice = f"Wait for it, or choose another folder. {_STALE_LOCK.format(lock.lock_file)}"
+        raise InputError(f"Another command is writing to {folder}. {advice}") from None
     try:
         if (folder / _WRITING).exists():
             _sweep(folder)

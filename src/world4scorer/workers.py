@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 _THREADS = "world4scorer"  # Names our threads, which start no more of their own.
+_DISK_THREADS = 64
 _job: Callable[..., Any]
 
 
@@ -44,6 +45,26 @@ def map_in_threads(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(map(job, items))
     with ThreadPoolExecutor(usable_cores(), _THREADS) as pool:
         return list(pool.map(job, items))
+
+
+def map_over_disk(job: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, in order, for work that waits for a disk. A network disk answers many requests in the time of one."""
+    pool = ThreadPoolExecutor(_DISK_THREADS, _THREADS)
+    try:
+        yield from pool.map(job, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(load: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, in order, with the next item loaded on a thread while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = [pool.submit(load, item) for item in items[:1]]
+        for item in items[1:]:
+            loaded = pending.pop().result()
+            pending.append(pool.submit(load, item))
+            yield loaded
+        yield from (last.result() for last in pending)
 
 
 @contextmanager
