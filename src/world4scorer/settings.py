@@ -42,6 +42,7 @@ class Recipe:
     shuffle: str = "none"  # A control: these labels are dealt out at random among a scene's trajectories.
     future_frames: int = 4  # The future target lies 2 s ahead.
     future_weight: float = 1.0
+    future_file: str = ""  # The authors' future targets, in place of the teacher's.
     route_point_m: float = 0.0  # If positive, the planner is told the point of the route this far ahead.
     # Beyond the paper. See docs/spatial.md.
     independent: bool = False  # Each trajectory is scored alone, with the ego status in its state.
@@ -100,7 +101,7 @@ class Preset:
     epochs: float = 25.0
     steps: int = 0  # If positive, it replaces `epochs`.
     batch: int = 64
-    device_batch: int = 16  # At most; the batch is accumulated from these on any number of devices.
+    device_batch: int = 16  # At most, and fewer if the GPU is too small. The batch is accumulated from these.
     learning_rate: float = 2e-4
     rate_batch: int = 64  # The rates are for this batch, and grow with the square root of the actual one.
     muon_rate: float = 0.0  # If positive, hidden matrices are trained with Muon at this rate.
@@ -126,6 +127,11 @@ class Preset:
     def input_shape(self) -> tuple[int, int]:
         """Height and width of what the encoder sees."""
         return self.image_size[1] - self.crop_top, self.image_size[0]
+
+    @property
+    def needs_gpu(self) -> bool:
+        """Whether a CPU would take weeks: true of the ViT from about the size of preset `fast` up."""
+        return self.encoder == "dinov2" and math.prod(self.input_shape) > 100_000
 
 
 # For a closed loop: labels that know of red lights and oncoming lanes, and the route point.
@@ -192,6 +198,14 @@ _TOWN = replace(
     _TINY, name="town", recipe="spatial", channels=(32, 64, 96), width=96, hidden=192, steps=24_000, checks=20
 )
 _FAST = Preset(name="fast", image_size=(574, 336), train_on_validation=False)  # An eighth of the arithmetic.
+_SMALL = Preset(  # The paper's networks and method, on pictures that suit the town.
+    name="small",
+    image_size=(224, 126),
+    teacher_size=224,
+    device_batch=64,
+    checks=5,
+    train_on_validation=False,
+)
 _BENCH2DRIVE = Preset(
     name="bench2drive",
     recipe="driving",
@@ -208,7 +222,7 @@ _BENCH2DRIVE = Preset(
     clip_gradient=5.0,
     route_blind_first=True,
 )
-PRESETS = {"paper": Preset(), "fast": _FAST, "bench2drive": _BENCH2DRIVE, "tiny": _TINY, "town": _TOWN}
+PRESETS = {"paper": Preset(), "fast": _FAST, "small": _SMALL, "bench2drive": _BENCH2DRIVE, "tiny": _TINY, "town": _TOWN}
 
 
 @dataclass(frozen=True)
@@ -238,6 +252,8 @@ class Settings:
                 raise InputError(f"The setting {name} must be at most {limit}.")
         if recipe.bank_file and (recipe.mined_weight or recipe.fresh_samples):
             raise InputError("A bank file goes with neither mined targets nor fresh samples. Pass --recipe paper.")
+        if recipe.future_file and not recipe.future_weight:
+            raise InputError(f"Recipe {recipe.name} has no use for future targets. Pass --recipe paper.")
         if recipe.fresh_samples and recipe.shuffle == "bank":
             raise InputError("With fresh_samples the bank has no labels of its own to shuffle. Pass --recipe paper.")
         patch = 14 if preset.encoder == "dinov2" else 1

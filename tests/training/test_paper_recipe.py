@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from examples_of import examples_of
 
 from world4scorer.bank import sample_rows
 from world4scorer.errors import InputError
@@ -16,7 +17,6 @@ from world4scorer.readers.bank_files import read_bank
 from world4scorer.readers.result_files import COLUMNS
 from world4scorer.settings import make_settings
 from world4scorer.training.batches import Batches
-from world4scorer.training.examples import Examples
 from world4scorer.training.run import train
 
 NAVTRAIN = 103_288
@@ -70,7 +70,7 @@ def test_it_trains_on_the_validation_logs_unless_they_are_held_out(town_scenes, 
 
 
 def test_an_epoch_sees_each_scene_once_and_drops_its_partial_batch(town_scenes, tmp_path):
-    batches = Batches(Examples(town_scenes, list(town_scenes)[:22], 22, 0, make_settings("tiny", batch=4), tmp_path), 2)
+    batches = Batches(examples_of(town_scenes, 22, make_settings("tiny", batch=4), tmp_path), 2)
     epochs = np.concatenate([batches[index]["rows"] for index in range(20)]).reshape(2, 20)
     assert [len(set(epoch)) for epoch in epochs] == [20, 20]
     assert set(epochs[0]) != set(epochs[1])
@@ -103,7 +103,7 @@ def test_the_authors_bank(town_scenes, tmp_path):
     np.testing.assert_equal(tuple(read_bank(tmp_path)), tuple(bank))
 
     settings = make_settings("tiny", batch=4, mirror=False, steps=2, checks=1, bank_file=str(tmp_path / "bank.pkl"))
-    batch = Batches(Examples(town_scenes, tokens, 4, 0, settings, tmp_path / "cache", bank), 4)[0]
+    batch = Batches(examples_of(town_scenes, 4, settings, tmp_path / "cache"), 4)[0]
     first, second, *others = np.argsort(batch["rows"])
     assert (batch["bank_labels"][first] * 8 == [1, 2, 6, 4, 3, 5]).all()  # nc, dac, ddc, ttc, ep, comfort
     assert set(batch["bank"][second, :, 0, 0]) == {5, 6, 7}

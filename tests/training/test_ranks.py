@@ -23,7 +23,10 @@ from world4scorer.settings import make_settings
 from world4scorer.training.run import train
 
 W4S = Path(sys.executable).with_name("w4s")
-WITH_LOADER = "import world4scorer.training.examples as e, world4scorer.cli as c; e.CACHE_BYTES = 0; c.main()"
+MAIN = "import world4scorer.cli as c; c.main()"
+WITH_LOADER = f"import world4scorer.training.examples as e; e.CACHE_BYTES = 0; {MAIN}"
+ENDLESS = ["--preset=tiny", "--steps=100000", "--set=batch=4", "--set=checks=1"]
+OWN_GROUP = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
 # The paper's network in miniature. Adam with a large rate would magnify any difference between the updates.
 SMALL = [
     *("image_size=[28,14]", "pretrained=false", "teacher=thumbnail", "hidden=32", "width=32", "batch=4", "steps=3"),
@@ -48,12 +51,12 @@ def torchrun(*arguments):
     subprocess.run([sys.executable, *launcher, "--no-python", W4S, *map(str, arguments)], check=True, timeout=300)
 
 
-def srun(*arguments):
+def srun(*arguments, program=(W4S,)):
     """Two tasks on two "machines", with the variables that srun sets."""
     shared = {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0", "SLURM_NODELIST": "127.0.0.1"}
     shared.update(SLURM_JOB_NAME="job", SLURM_NTASKS_PER_NODE="1", MASTER_PORT=str(free_port()), **os.environ)
     ranks = [{**shared, "SLURM_PROCID": rank, "SLURM_NODEID": rank} for rank in "01"]
-    tasks = [subprocess.Popen([W4S, *map(str, arguments)], env=environment) for environment in ranks]
+    tasks = [subprocess.Popen([*program, *map(str, arguments)], env=environment) for environment in ranks]
     try:
         assert [task.wait(300) for task in tasks] == [0, 0]
     finally:
@@ -110,16 +113,74 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_weights(town_scenes
     torch.testing.assert_close(killed, whole, rtol=0, atol=0)
 
 
-def test_a_signal_to_the_whole_job_saves_the_run(town_scenes, tmp_path):
-    """As launchers send it: to the loader's workers too."""
-    options = ["--preset=tiny", "--steps=100000", "--set=batch=4", "--set=checks=1"]
-    command = [sys.executable, "-c", WITH_LOADER, "train", town_scenes.path, tmp_path, *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
-        next(line for line in job.stderr if re.search(r"\| [1-9]\d*/100000", line))
-        os.killpg(job.pid, signal.SIGTERM)
+def wait_for_steps(job):
+    next(line for line in job.stderr if re.match(r"Step 50: [\d.,]+ samples/s", line))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_to_the_whole_job_saves_the_run(town_scenes, tmp_path, stop):
+    """As launchers send it: to the loader's workers too. Under SLURM, Lightning would load the stray checkpoint."""
+    (tmp_path / "hpc_ckpt_1.ckpt").write_text("another project's")
+    environment = {**os.environ, "SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job"}
+    command = [sys.executable, "-c", WITH_LOADER, "train", town_scenes.path, "run", *ENDLESS]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, **OWN_GROUP) as job:
+        wait_for_steps(job)
+        os.killpg(job.pid, stop)
         assert "Run the same command to resume" in job.stderr.read()
     assert job.returncode == 1
-    assert load_file(tmp_path / "resume.safetensors")["step"] > 0
+    assert load_file(tmp_path / "run/resume.safetensors")["step"] >= 50
+
+
+def test_a_plain_command_starts_a_process_for_each_gpu_and_passes_a_signal_on(town_scenes, tmp_path):
+    two_gpus = f"import world4scorer.training.launch as l; l.processes_to_start = lambda *_: 2; {MAIN}"
+    with subprocess.Popen(
+        [sys.executable, "-c", two_gpus, "train", town_scenes.path, tmp_path, *ENDLESS], **OWN_GROUP
+    ) as job:
+        assert any("Training on 2 x CPU" in line for line in job.stderr)
+        wait_for_steps(job)
+        job.send_signal(signal.SIGUSR1)
+        assert job.stderr.read().count("Run the same command to resume") == 2
+    assert job.returncode == 1
+    assert load_file(tmp_path / "resume.safetensors")["step"] >= 50
+
+
+def test_a_step_that_is_not_finite_on_one_process_is_skipped_by_both(town_scenes, tmp_path):
+    """Each process leaves its weights behind, since the run itself keeps only the first one's."""
+    program = f"""
+import os, torch
+from world4scorer.training.module import Training
+real = Training.losses
+def losses(self, batch):
+    if os.environ["SLURM_PROCID"] == "1" and self.global_step == 2:
+        batch["status"][0] = torch.inf
+    weights = torch.nn.utils.parameters_to_vector(self.network.generator.parameters())
+    torch.save(weights, f"{tmp_path}/{{os.environ['SLURM_PROCID']}}-{{self.global_step}}")
+    return real(self, batch)
+Training.losses = losses
+{MAIN}
+"""
+    options = ["--preset=tiny", "--steps=5", "--set=batch=4", "--set=checks=1", "--set=warm_up=0"]
+    srun("train", town_scenes.path, tmp_path / "run", *options, program=[sys.executable, "-c", program])
+    first, second = (torch.stack([torch.load(tmp_path / f"{rank}-{step}") for step in range(5)]) for rank in "01")
+    assert torch.equal(first, second)
+    assert first.diff(dim=0).any(dim=1).tolist() == [True, True, False, True]
+    assert json.loads((tmp_path / "run/run.json").read_text())["skipped_steps"] == 1
+
+
+def test_a_lasting_device_error_ends_the_process_and_its_loader(town_scenes, tmp_path):
+    """After such an error every call to the device fails, so Lightning never gets to stop the loader."""
+    program = f"""
+from pytorch_lightning import Trainer
+from world4scorer.training.module import Training
+def fail(*_):
+    raise RuntimeError("CUDA error: unspecified launch failure")
+Training.losses = Trainer._teardown = fail
+{WITH_LOADER}
+"""
+    command = [sys.executable, "-c", program, "train", town_scenes.path, tmp_path, *ENDLESS]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)  # It also waits for the loader's pipes.
+    assert done.returncode == 1
+    assert "CUDA error" in done.stderr
 
 
 def test_an_image_that_cannot_be_decoded_is_named_and_the_loader_ends(town, tmp_path):

@@ -1,10 +1,10 @@
 import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from examples_of import examples_of
 from roads import car, road, straight, swerve
 
 import world4scorer as w4s
@@ -16,7 +16,6 @@ from world4scorer.planner.inputs import network_inputs
 from world4scorer.settings import HEADS, make_settings
 from world4scorer.training import losses
 from world4scorer.training.batches import MIRROR, Batches
-from world4scorer.training.examples import Examples
 from world4scorer.training.layout_target import layout_target
 from world4scorer.training.module import Training
 from world4scorer.training.run import train
@@ -33,7 +32,7 @@ def spatial(town_scenes, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def examples(town_scenes, tmp_path_factory):
-    return Examples(town_scenes, list(town_scenes)[:32], 32, 0, SPATIAL, tmp_path_factory.mktemp("examples"))
+    return examples_of(town_scenes, 32, SPATIAL, tmp_path_factory.mktemp("examples"))
 
 
 def read(layout, plan, slide=0.0):
@@ -183,12 +182,6 @@ def test_it_trains_with_the_other_encoders(town_scenes, tmp_path, monkeypatch, e
     assert ((layout[0] - layout[1]).abs().max() > 1e-5) == (encoder == "dinov2")
 
 
-def test_a_run_of_another_recipe_is_named_and_never_restarted_unasked(town_scenes, run, spatial, tmp_path):
-    folder = shutil.copytree(run, tmp_path / "run")
-    (folder / "run.json").write_text(json.dumps({**json.loads((run / "run.json").read_text()), "finished": False}))
-    (folder / "resume.safetensors").write_bytes(b"progress")
-    with pytest.raises(w4s.InputError, match="Pass --recipe paper"):
-        train(town_scenes, folder, SPATIAL, overwrite=True)
-    assert (folder / "resume.safetensors").exists()
+def test_a_run_cannot_start_from_another_kind_of_network(town_scenes, spatial, tmp_path):
     with pytest.raises(w4s.InputError, match="driving cannot start from"):
         train(town_scenes, tmp_path / "new", make_settings("tiny", "driving"), start=spatial)

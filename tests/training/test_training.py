@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from examples_of import examples_of
 from safetensors.torch import load_file
 
 import world4scorer as w4s
@@ -18,6 +19,7 @@ from world4scorer.prepare.run import prepare
 from world4scorer.settings import HEADS, RECIPES, make_settings
 from world4scorer.training import losses
 from world4scorer.training.batches import MIRROR, Batches
+from world4scorer.training.data import choose_data
 from world4scorer.training.examples import Examples, long_target
 from world4scorer.training.module import Training
 from world4scorer.training.run import train
@@ -43,22 +45,25 @@ def test_test_logs_never_train_and_validation_logs_are_held_out(town_scenes):
 
 
 @pytest.mark.parametrize("recipe", ["paper", "spatial"])
-def test_a_nan_names_its_scene_and_the_run_resumes_to_the_same_weights(town_scenes, tmp_path, monkeypatch, recipe):
+def test_lasting_nans_name_their_scenes_and_the_run_resumes_to_the_same_weights(
+    town_scenes, tmp_path, monkeypatch, recipe
+):
     short = replace(SHORT, recipe=RECIPES[recipe])
     train(town_scenes, tmp_path / "whole", short, ["none"], threads=1)
-    real, poisoned = Batches.__getitem__, []
+    real, poisoned = Batches.__getitem__, {}
 
     def poison(self, index):
         batch = real(self, index)
-        if index == 11:
+        if index >= 8 and index % 2:
             batch["status"][2] = np.nan
-            poisoned.append(self.examples.tokens[batch["rows"][2]])
+            poisoned[index] = self.examples.tokens[batch["rows"][2]]
         return batch
 
-    with monkeypatch.context() as patch, pytest.raises(w4s.InputError, match="not finite at step 5") as caught:
+    with monkeypatch.context() as patch, pytest.raises(w4s.InputError, match="not finite, up to step 5") as caught:
         patch.setattr(Batches, "__getitem__", poison)
+        patch.setattr("world4scorer.training.module.MOST_SKIPPED_IN_A_ROW", 2)
         train(town_scenes, tmp_path / "broken", short, ["none"], threads=1)
-    assert f"in scenes {poisoned[0]}." in str(caught.value)
+    assert poisoned[11] in str(caught.value)
     w4s.Planner.load(tmp_path / "broken")
     train(town_scenes, tmp_path / "broken", short, ["none"], threads=1)
     whole, resumed = (load_file(tmp_path / name / "planner.safetensors") for name in ("whole", "broken"))
@@ -67,7 +72,7 @@ def test_a_nan_names_its_scene_and_the_run_resumes_to_the_same_weights(town_scen
 
 def test_a_finished_run_is_never_overwritten_unasked(run, town_scenes, w4s_command):
     before = (run / "planner.safetensors").read_bytes()
-    assert "other settings" in w4s_command("train", town_scenes.path, run, "--preset", "tiny")[0]
+    assert "made with other settings" in w4s_command("train", town_scenes.path, run, "--preset", "tiny")[0]
     assert (run / "planner.safetensors").read_bytes() == before
 
 
@@ -88,10 +93,10 @@ def test_other_heads_a_route_point_and_the_papers_encoder_are_settings(town_scen
 
 def test_future_targets_are_masked_where_the_image_is_not_on_disk(town, tmp_path):
     store = prepare(shutil.copytree(town, tmp_path / "town"), tmp_path / "scenes")
-    tokens = list(store)[:6]
-    store[tokens[4]].image_paths(4)[0].unlink()
-    examples = Examples(store, tokens[:5], 5, 0, make_settings("tiny", encoder="none"), tmp_path / "cache")
-    assert examples.has_future.tolist() == [True] * 4 + [False]
+    settings = make_settings("tiny", encoder="none")
+    store[divide(store, "v1")[0][4]].image_paths(4)[0].unlink()
+    examples = Examples(choose_data(store, settings), settings, tmp_path / "cache")
+    assert examples.has_future[:5].tolist() == [True] * 4 + [False]
     assert examples[np.arange(5)]["future"].any(axis=1).tolist() == [True] * 4 + [False]
 
 
@@ -111,14 +116,15 @@ def test_coverage_and_waiting_are_printed_and_memory_is_flat(town, tmp_path, cap
     monkeypatch.setattr(Training, "training_step", step)
     train(store, tmp_path / "run", make_settings("tiny", steps=8, checks=1, batch=4, encoder="none"), ["none"])
     printed = capsys.readouterr().err
-    assert printed.index("Future images cover 75% of them") < printed.index("Step 8")
+    assert printed.index("Future targets cover 75% of them") < printed.index("Step 8")
+    assert "The authors had one for every scene" in printed
     assert re.search(r"\d+% waiting for labels, \d+% for data", printed)
     assert held[1] <= held[0]
 
 
 def test_labels_are_the_scorers_in_mirrored_samples_too(town_scenes, tmp_path):
     settings, tokens = make_settings("tiny"), list(town_scenes)[:32]
-    batches = Batches(Examples(town_scenes, tokens, 32, 0, settings, tmp_path), 32)
+    batches = Batches(examples_of(town_scenes, 32, settings, tmp_path), 32)
     batch = batches[0]
     tensors = {name: torch.from_numpy(value) for name, value in batch.items()}
     labels = Training(World4Scorer(settings), batches, 1, 1).start_labelling(tensors["bank"], tensors).result()
@@ -185,3 +191,15 @@ def test_overwriting_keeps_the_old_planner_until_the_new_one_is_finished(run, to
     assert train(town_scenes, folder, SHORT, overwrite=True, threads=1)["finished"]
     assert seen == list(range(16))
     assert not (folder / "replaced").exists()
+
+
+def test_the_authors_future_targets_stand_in_for_the_teachers(town_scenes, tmp_path):
+    tokens, path = divide(town_scenes, "v1")[0], tmp_path / "targets.pt"
+    torch.save({tokens[2]: torch.arange(384).half(), "of another split": torch.zeros(384).half()}, path)
+    settings = make_settings("tiny", teacher="dinov2", encoder="none", future_file=str(path))
+    examples = Examples(choose_data(town_scenes, settings), settings, tmp_path / "cache", use_cache=False)
+    assert np.flatnonzero(examples.has_future).tolist() == [2]
+    assert examples[np.array([2])]["future"].tolist() == [list(range(384))]
+    torch.save({tokens[2]: torch.zeros(768)}, path)
+    with pytest.raises(w4s.InputError, match=r"targets.pt has a target of shape \(768,\)"):
+        Examples(choose_data(town_scenes, settings), settings, tmp_path / "cache")

@@ -85,7 +85,7 @@ def _train_and_judge(
 ) -> dict[str, np.ndarray]:
     folder, settings = run
     with torch_threads(threads):
-        train(training, folder, settings, threads=threads)
+        train(training, folder, settings, threads=threads, teacher_cache=folder.parent / "teacher")
         key, work = (
             pools_key(weights_digest(folder), settings, store, tokens),
             partial(_judge, Probe(folder), store, tokens),

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated, Optional
 
@@ -10,7 +11,7 @@ from world4scorer.cluster import place
 def train(
     scenes: Scenes,
     run: Annotated[Path, Argument(help="The folder to write. An unfinished run in it is resumed.")],
-    preset: Annotated[str, Option(help="The planner's size: paper, fast, bench2drive, town or tiny.")] = "paper",
+    preset: Annotated[str, Option(help="The planner's size: paper, fast, bench2drive, small, town or tiny.")] = "paper",
     recipe: Recipe = None,
     steps: Steps = None,
     seed: Annotated[Optional[int], Option(min=0)] = None,
@@ -25,6 +26,12 @@ def train(
     bank: Annotated[
         Optional[Path], Option(help="The authors' bank (pickle or packed folder), in place of ours.")
     ] = None,
+    future_targets: Annotated[
+        Optional[Path], Option(help="The authors' file of future targets, in place of the teacher's.")
+    ] = None,
+    device: Annotated[
+        Optional[str], Option(help="cpu, cuda or mps. Default: all visible GPUs, or the CPU for a small preset.")
+    ] = None,
     start: Annotated[
         Optional[Path], Option(help="Begin with this run's weights; a route point and heads may be added.")
     ] = None,
@@ -38,11 +45,20 @@ def train(
     from world4scorer.scene.store import open_scenes
     from world4scorer.settings import make_settings
 
-    given = {"train_on_validation": False if hold_out else None, "bank_file": bank and str(bank.absolute())}
+    given = {
+        "train_on_validation": False if hold_out else None,
+        "bank_file": bank and str(bank.absolute()),
+        "future_file": future_targets and str(future_targets.absolute()),
+    }
     settings, store = make_settings(preset, recipe, changes or (), steps=steps, seed=seed, **given), open_scenes(scenes)
     from world4scorer.training import run as training
+    from world4scorer.training.hardware import choose_device
+    from world4scorer.training.launch import launch, processes_to_start
 
-    record = training.train(store, run, settings, validation or (), partial, overwrite, start=start)
+    processes = processes_to_start(choose_device(settings.preset, device), settings.preset.batch)
+    if processes > 1:
+        sys.exit(launch(sys.argv[1:], processes))
+    record = training.train(store, run, settings, validation or (), partial, overwrite, start=start, device=device)
     if place().rank:
         return
     best = next((point["pdms"] for point in record["validation"] if point["step"] == record["chosen_step"]), None)

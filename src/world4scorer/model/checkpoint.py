@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from world4scorer.errors import InputError
 from world4scorer.files import atomic
 from world4scorer.model.network import World4Scorer
-from world4scorer.model.precision import best_device
+from world4scorer.model.precision import device_for
 from world4scorer.scene.tables import checksum
 from world4scorer.settings import Settings
 
@@ -50,6 +50,6 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path, 
 
 def load_network(settings: Settings, path: Path, device: str | None = None, exact: bool = False) -> World4Scorer:
     """Ready for inference. `exact` keeps the encoder in float32 and uncompiled."""
-    network, device = World4Scorer(settings), device or best_device()
+    network, device = World4Scorer(settings), device or device_for(settings.preset)
     load_weights(network, load_tensors(path), path)
     return network.to(device).for_inference(exact)

@@ -5,6 +5,7 @@ Each also gives feature maps (batch x camera, channels, rows, columns), whose sh
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,16 +14,24 @@ from torch.nn import functional
 
 from world4scorer.errors import InputError
 from world4scorer.model.blocks import Attention
+from world4scorer.model.precision import full_precision
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.settings import BACKBONE, Preset
 
+PATCH = 14  # The side of the ViT's patches, in pixels.
 _QUERY_BLOCK = 256  # Their attention weights stay in the cache.
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 Encoded = tuple[Tensor, list[Tensor]]
+
+
+def constants(values: Sequence[float], device: torch.device) -> Tensor:
+    """A short vector, made on the device itself. A copy from the host would wait for all the work queued there."""
+    return torch.stack([torch.full((), value, device=device) for value in values])
 
 
 def normalise(images: Tensor) -> Tensor:
     """uint8 (..., height, width, 3) to ImageNet-normalised (..., 3, height, width), still channels-last in memory."""
-    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=images.device)
+    mean, deviation = constants(_IMAGENET_MEAN, images.device), constants(_IMAGENET_DEVIATION, images.device)
     # Whole rows at a time: broadcasting over three channels does not vectorise.
     scale, shift = (1 / (255 * deviation)).repeat(images.shape[-2]), (-mean / deviation).repeat(images.shape[-2])
     return images.flatten(-2).float().mul_(scale).add_(shift).view(images.shape).movedim(-1, -3)
@@ -37,8 +46,17 @@ def make_backbone(shape: tuple[int, int], pretrained: bool) -> Any:
     except Exception as error:  # The hub passes on its HTTP library's own errors.
         if not pretrained:
             raise
-        raise InputError(f"Cannot fetch the pretrained backbone timm/{BACKBONE} from Hugging Face: {error}") from error
+        raise InputError(
+            f"Cannot fetch the pretrained backbone timm/{BACKBONE} from Hugging Face: {error}\n"
+            "If this machine has no internet, run `w4s doctor --fetch` on one that has, with the same home folder "
+            "or HF_HOME."
+        ) from error
     return backbone.requires_grad_(False)
+
+
+def fetch_backbone() -> None:
+    """Download the pretrained weights into Hugging Face's cache, unless they are there."""
+    make_backbone((PATCH, PATCH), pretrained=True)
 
 
 class LoraQkv(nn.Module):
@@ -108,7 +126,7 @@ class DinoEncoder(nn.Module):
             tokens = self.run_block(block, tokens, None)
         maps = [last.norm1(tokens[:, -patches.shape[1] :]).mT.unflatten(2, shape[1:]) for shape in self.map_shapes]
         tokens = _vit_block(last, tokens, scene.shape[1])  # Nothing reads the other tokens after it.
-        with torch.autocast(images.device.type, enabled=False):
+        with full_precision(images.device):
             return self.neck(vit.norm(tokens.float())).unflatten(0, (batch, -1)).flatten(1, 2), maps
 
     @torch.no_grad()

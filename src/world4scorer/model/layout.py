@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from world4scorer.cameras import fan
+from world4scorer.model.precision import full_precision
 from world4scorer.scene.observation import CAMERAS
 
 COLUMNS = fan.BEARINGS // 2  # Of features, per camera.
@@ -57,7 +58,8 @@ class Layout(nn.Module):
         """From all cameras' feature maps: logits (batch, CHANNELS, 3 x BEARINGS, RANGES), and further scene tokens."""
         x = self.position + self.ego(ego)[:, None]
         for columns, features in zip(self.columns, maps):
-            x = x + columns(features).unflatten(0, (-1, len(CAMERAS)))[:, list(fan.FORWARD_CAMERAS)].flatten(1, 2)
+            by_camera = columns(features).unflatten(0, (-1, len(CAMERAS))).unbind(1)
+            x = x + torch.cat([by_camera[camera] for camera in fan.FORWARD_CAMERAS], dim=1)
         for gap, (norm, mix) in enumerate(zip(self.norms, self.mixes), 1):  # Dilated convolutions over the bearings.
             padded = functional.pad(functional.gelu(norm(x)), (0, 0, gap, gap))
             x = x + mix(torch.cat([padded[:, : -2 * gap], padded[:, gap:-gap], padded[:, 2 * gap :]], dim=-1))
@@ -81,6 +83,7 @@ def glance(layout: Tensor, poses: Tensor, slide: Tensor | float) -> Tensor:
     near_m, far_m = fan.NEAR_M + fan.STRETCH_M, fan.FAR_M + fan.STRETCH_M
     out = ((range_m + fan.STRETCH_M) / near_m).log() * ((fan.RANGES - 1) / math.log(far_m / near_m))
     places = torch.stack([(2 * out + 1) / fan.RANGES - 1, across], dim=-1)
-    with torch.autocast(layout.device.type, enabled=False):
+    places = places.nan_to_num()  # On a CPU, grid_sample's backward pass crashes the process on a NaN.
+    with full_precision(layout.device):
         seen = functional.grid_sample(layout.to(places.dtype), places, padding_mode="border", align_corners=False)
     return seen.permute(0, 2, 3, 1).flatten(2) / 2

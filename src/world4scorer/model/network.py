@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from world4scorer.model.blocks import DecoderBlock
+from world4scorer.model.cuda_graph import CudaGraph
 from world4scorer.model.encoder import DinoEncoder, make_encoder, normalise
 from world4scorer.model.layout import CHANNELS, GLANCES, Layout, glance
-from world4scorer.model.precision import half_precision
+from world4scorer.model.precision import full_precision, half_precision
 from world4scorer.model.teacher import TARGET_WIDTH
-from world4scorer.scene.observation import STATUS_VELOCITY, STATUS_WIDTH
+from world4scorer.scene.observation import CAMERAS, STATUS_VELOCITY, STATUS_WIDTH
 from world4scorer.settings import Preset, Recipe, Settings
 
 POSES = 8
@@ -105,6 +106,7 @@ class Predictor(nn.Module):
 class World4Scorer(nn.Module):
     status_scale: Tensor
     exact = False
+    one_frame: CudaGraph | None = None  # `forward` for a single frame, where `for_inference` has recorded it.
 
     def __init__(self, settings: Settings, pretrained: bool = False) -> None:
         super().__init__()
@@ -142,18 +144,25 @@ class World4Scorer(nn.Module):
         # At inference only the ViT is worth running in half precision. All that follows it stays in float32.
         self.half_encoder = preset.mixed_precision and preset.encoder == "dinov2"
 
-    def compile_encoder(self) -> None:
-        """One block's graph serves all of them, so it compiles quickly. Older torch cannot trace it."""
-        if isinstance(self.encoder, DinoEncoder) and torch.__version__ >= "2.5":
-            self.encoder.run_block = torch.compile(self.encoder.run_block)
+    def compile_encoder(self) -> bool:
+        """Whether it could be done: older torch cannot trace the ViT. One block's graph serves all of them."""
+        if not isinstance(self.encoder, DinoEncoder) or torch.__version__ < "2.5":
+            return False
+        self.encoder.run_block = torch.compile(self.encoder.run_block)
+        return True
 
     def for_inference(self, exact: bool = False) -> World4Scorer:
+        """Fold, compile and record the network on its present device. It can then no longer be trained or moved."""
         if isinstance(self.encoder, DinoEncoder):
             self.encoder.fold()
         self.half_encoder, self.exact = self.half_encoder and not exact, exact
-        if self.half_encoder and self.preset.compile and self.status_scale.is_cuda:
-            self.compile_encoder()
-        return self.eval().requires_grad_(False)
+        self.eval().requires_grad_(False)
+        if self.half_encoder and self.preset.compile and self.status_scale.is_cuda and self.compile_encoder():
+            status = torch.zeros_like(self.status_scale)[None]
+            images = status.new_zeros(1, len(CAMERAS), *self.preset.input_shape, 3, dtype=torch.uint8)
+            with torch.no_grad():
+                self.one_frame = CudaGraph(self, (images, status))
+        return self
 
     def encode(self, images: Tensor, status: Tensor) -> Seen:
         """For inference, from uint8 images (batch, camera, height, width, 3)."""
@@ -199,7 +208,7 @@ class World4Scorer(nn.Module):
 
     def logits(self, states: Tensor, seen: Seen) -> Tensor:
         """(batch, n, heads), in the order of the recipe's heads."""
-        with nullcontext() if self.preset.half_heads else torch.autocast(states.device.type, enabled=False):
+        with nullcontext() if self.preset.half_heads else full_precision(states.device):
             x = states if self.preset.half_heads else states.to(seen.status.dtype)
             x = self.score_trunk(x + self.ego_token(seen)[:, None])
             return torch.cat([head(x) for head in self.score_heads.values()], dim=-1).to(seen.status.dtype)
@@ -219,9 +228,12 @@ class World4Scorer(nn.Module):
     @torch.no_grad()
     def predict(self, images: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`forward` for the `Planner`: arrays in, arrays out."""
-        device = self.status_scale.device
-        # By default a GPU's convolutions round float32 to 10 bits.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if self.exact else nullcontext():
-            outputs = self(torch.from_numpy(images).to(device), torch.from_numpy(status).to(device))
+        inputs = torch.from_numpy(images), torch.from_numpy(status)
+        if self.one_frame and len(images) == 1:
+            outputs = self.one_frame(*inputs)
+        else:
+            # By default a GPU's convolutions round float32 to 10 bits.
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if self.exact else nullcontext():
+                outputs = self(*(part.to(self.status_scale.device) for part in inputs))
         candidates, logits, states = (output.float().cpu().numpy() for output in outputs)
         return candidates, logits, states

@@ -36,7 +36,16 @@ class Teacher:
 
     def of(self, scenes: Sequence[Scene], ahead: int) -> np.ndarray:
         """The targets for the scenes' front views, so many frames on."""
-        return self(map_in_threads(lambda scene: views(scene, self._drawn_size, ahead, slice(1))[0], scenes))
+        return self(self.load(scenes, ahead))
+
+    def load(self, scenes: Sequence[Scene], ahead: int) -> list[np.ndarray]:
+        """Those views, as the teacher wants them. This is all the work that the device has no part in."""
+
+        def load_one(scene: Scene) -> np.ndarray:
+            (image,) = views(scene, self._drawn_size, ahead, slice(1))
+            return image if self._backbone is None else self._square(image)
+
+        return map_in_threads(load_one, scenes)
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
         if self._backbone is None:
@@ -44,7 +53,7 @@ class Teacher:
             small = [np.asarray(picture.convert("L").resize(_THUMBNAIL, Image.Resampling.BOX)) for picture in pictures]
             grey = np.reshape(small, (len(small), TARGET_WIDTH)).astype(np.float32) / 255
             return grey - grey.mean(axis=1, keepdims=True)
-        squares = torch.from_numpy(np.stack(map_in_threads(self._square, images))).to(self._device)
+        squares = torch.from_numpy(np.stack([self._square(image) for image in images])).to(self._device)
         with torch.no_grad(), half_precision(self._device, self._device != "cpu"):
             return self._backbone.forward_features(normalise(squares)).float().mean(dim=1).cpu().numpy()
 

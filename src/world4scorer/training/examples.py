@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ from scipy.interpolate import CubicSpline
 
 from world4scorer.arrays import fill_arrays, open_arrays
 from world4scorer.bank import make_bank, unsafe
-from world4scorer.cameras.audit import has_view
 from world4scorer.errors import InputError
-from world4scorer.model.teacher import TARGET_WIDTH, Teacher
+from world4scorer.files import digest
 from world4scorer.pdm.scorer import score
 from world4scorer.planner.inputs import network_inputs, observe_for
-from world4scorer.readers.bank_files import LABELS, BankFile
+from world4scorer.readers.bank_files import LABELS, read_bank
+from world4scorer.scene.observation import CAMERAS
 from world4scorer.scene.scene import Scene
-from world4scorer.scene.store import SceneStore
-from world4scorer.scene.tables import checksum
 from world4scorer.settings import Settings
+from world4scorer.training.data import TrainingData
+from world4scorer.training.future_targets import FutureTargets
 from world4scorer.training.layout_target import layout_target
 from world4scorer.workers import map_in_threads
 
@@ -39,58 +40,46 @@ def long_target(future: np.ndarray) -> np.ndarray:
     return _LONG_WEIGHTS @ np.column_stack([future[:, :2], np.unwrap(future[:, 2])])
 
 
+def fit_the_cache(scenes: int, settings: Settings) -> bool:
+    return scenes * len(CAMERAS) * 3 * math.prod(settings.preset.input_shape) <= CACHE_BYTES
+
+
 class Examples:
-    """The first `training` tokens train, and the last `validation` validate. Caches go in `folder`."""
+    """Rows are those of `data.tokens`. Caches go in `folder`, or the teacher's in `teacher_folder` if it is given."""
 
     def __init__(
         self,
-        store: SceneStore,
-        tokens: Sequence[str],
-        training: int,
-        validation: int,
+        data: TrainingData,
         settings: Settings,
         folder: Path,
-        bank: BankFile | None = None,
         device: str = "cpu",
+        teacher_folder: Path | None = None,
+        use_cache: bool = True,
     ) -> None:
-        self.store, self.tokens, self.training, self.settings = store, tokens, training, settings
-        self.validation = range(len(tokens) - validation, len(tokens))
-        self._bank, self._caches, self._arrays = bank, list[Path](), Arrays()
+        self.store, self.tokens, self.training, self.settings = data.store, data.tokens, data.training, settings
+        self.validation = range(len(data.tokens) - data.validation, len(data.tokens))
         preset, recipe = settings.preset, settings.recipe
+        self._bank = bank = read_bank(Path(recipe.bank_file)) if recipe.bank_file else None
         if bank and not set(recipe.heads) <= set(LABELS):
             raise InputError(f"The bank file has labels for {', '.join(LABELS)} only.")
-        ahead, self.has_future = recipe.future_frames, np.zeros(len(tokens), bool)
-        if recipe.future_weight:
-            self.has_future[:training] = [has_view(store[token], ahead) for token in tokens[:training]]
-        self.has_bank = np.array([not bank or (t in bank.rows and bank.valid[bank.rows[t]].any()) for t in tokens])
+        self.has_bank = np.array([not bank or (t in bank.rows and bank.valid[bank.rows[t]].any()) for t in self.tokens])
+        if not self.has_bank.any():
+            raise InputError(f"{recipe.bank_file} has no rows for any scene of {self.store.path}.")
+        self._futures = FutureTargets(data, settings, teacher_folder or folder, device)
+        self.has_future = self._futures.present
 
-        # Each cache is keyed by what it depends on, so that changing the batch, say, keeps both.
-        scenes = repr((store.digest, list(tokens), self.has_future.tobytes(), preset.image_size, preset.teacher, ahead))
-        key = hashlib.sha256(scenes.encode()).hexdigest()
-        self._teacher: Teacher | None = Teacher(preset, device) if self.has_future.any() else None
-        if self._teacher and preset.teacher == "dinov2":  # A network uses the GPU, or the cores, from one process.
-            fill_arrays(
-                folder / "future", f"{key}-{preset.teacher_size}", len(tokens), self._futures, "Future targets", 16, 1
-            )
-            self._caches.append(folder / "future")
-            self._teacher = None
-        self.cached = len(tokens) * 12 * np.prod(preset.input_shape) <= CACHE_BYTES
+        self.cached = use_cache and fit_the_cache(len(data.tokens), settings)
+        self._cache = folder / "examples"
+        self._arrays: Arrays = {}
         if self.cached:
-            key += repr(
-                (
-                    preset.crop_top,
-                    preset.encoder,
-                    preset.seed,
-                    recipe,
-                    bank and checksum(map(np.ascontiguousarray, bank[1:])),
-                )
-            )
-            fill_arrays(folder / "examples", key, len(tokens), self._make, "Making the examples")
-            self._caches.append(folder / "examples")
+            # The key holds only what the examples depend on, so that changing the batch, say, keeps them.
+            looks = (preset.image_size, preset.crop_top, preset.encoder, preset.teacher, preset.teacher_size)
+            key = digest(data.digests, data.training, looks, preset.seed, asdict(recipe))
+            fill_arrays(self._cache, key, len(self.tokens), self._make, "Making the examples")
         self._open()
 
     def _open(self) -> None:
-        self._arrays = {name: array for cache in self._caches for name, array in open_arrays(cache).items()}
+        self._arrays = open_arrays(self._cache) if self.cached else {}
 
     def __getstate__(self) -> dict[str, Any]:  # Spawned workers map the files again instead of copying them.
         return {**self.__dict__, "_arrays": None}
@@ -100,10 +89,7 @@ class Examples:
         self._open()
 
     def __getitem__(self, rows: np.ndarray) -> Arrays:
-        return {
-            **({} if self.cached else self._make(rows)),
-            **{name: array[rows] for name, array in self._arrays.items()},
-        }
+        return {name: array[rows] for name, array in self._arrays.items()} if self.cached else self._make(rows)
 
     def inputs(self, rows: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
         """Images and statuses."""
@@ -128,7 +114,9 @@ class Examples:
                 found[-1]["layout"] = layout_target(scene)
         arrays = {name: np.stack([example[name] for example in found]) for name in found[0]}
         arrays["images"], arrays["status"] = self.inputs(rows)
-        return {**arrays, **(self._futures(rows) if self._teacher else {})}
+        if self.has_future.any():
+            arrays["future"] = self._futures[np.asarray(rows)]
+        return arrays
 
     def _bank_of(self, scene: Scene) -> Arrays:
         recipe, file = self.settings.recipe, self._bank
@@ -144,11 +132,3 @@ class Examples:
         labels = np.array([verdicts[head] for head in recipe.heads], np.float32).T
         bank = {"bank": plans, "bank_labels": labels, "bank_valid": valid, "bank_unsafe": unsafe(verdicts) & valid}
         return {**bank, "bank_scores": verdicts["score"].astype(np.float32)} if recipe.mined_weight else bank
-
-    def _futures(self, rows: Any) -> Arrays:
-        """The teacher's view of the future front image wherever that is on disk, and zero elsewhere."""
-        ahead, rows = self.settings.recipe.future_frames, np.asarray(rows)
-        targets, present = np.zeros((len(rows), TARGET_WIDTH), np.float16), self.has_future[rows]
-        if self._teacher and present.any():
-            targets[present] = self._teacher.of(self.scenes(rows[present]), ahead)
-        return {"future": targets}

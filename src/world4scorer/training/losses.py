@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from world4scorer.cameras.fan import BEARINGS, LAYOUT_CHANNELS
+from world4scorer.model.encoder import constants
 
 BANK_HEAD_WEIGHT, BANK_PROGRESS_WEIGHT = 0.2, 0.1
 STRAY_WEIGHT = 0.3
@@ -61,10 +62,13 @@ def fresh_plans(human: Tensor, others: Tensor, draws: Tensor) -> Tensor:
     return torch.stack([x + along_m * cos - across_m * sin, y + along_m * sin + across_m * cos, heading], dim=-1)
 
 
+def _is_progress(heads: Sequence[str], device: torch.device) -> Tensor:
+    return constants([head == "ep" for head in heads], device)
+
+
 def _cross_entropies(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
     """(batch, heads). Progress is a soft label; elsewhere half credit counts as failure."""
-    soft = torch.tensor([head == "ep" for head in heads], device=labels.device)
-    targets = torch.where(soft, labels, labels.floor())
+    targets = torch.where(_is_progress(heads, labels.device), labels, labels.floor())
     return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(dim=1)
 
 
@@ -74,9 +78,9 @@ def score_loss(logits: Tensor, labels: Tensor, heads: Sequence[str]) -> Tensor:
 
 def bank_loss(logits: Tensor, labels: Tensor, heads: Sequence[str], weights: Tensor) -> Tensor:
     """As `score_loss`, but lighter, with an L1 loss on progress, and with a weight (batch,) for each scene."""
-    soft = torch.tensor([head == "ep" for head in heads], device=labels.device)
     errors = BANK_PROGRESS_WEIGHT * (logits.sigmoid() - labels).abs().mean(dim=1)
-    terms = torch.where(soft, errors, BANK_HEAD_WEIGHT * _cross_entropies(logits, labels, heads))
+    entropies = BANK_HEAD_WEIGHT * _cross_entropies(logits, labels, heads)
+    terms = torch.where(_is_progress(heads, labels.device), errors, entropies)
     return (terms.sum(dim=-1) * weights).sum()
 
 

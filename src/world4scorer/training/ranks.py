@@ -15,7 +15,6 @@ from torch import distributed
 
 from world4scorer.cluster import place
 from world4scorer.errors import InputError
-from world4scorer.model.precision import best_device
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=2)  # The first process may take a while to check the images.
@@ -29,18 +28,18 @@ def _environment() -> Any:
 
 
 @contextmanager
-def joined() -> Iterator[None]:
+def joined(device: str) -> Iterator[None]:
     """Connect the processes before Lightning would, so that they can agree on the run first."""
     rank, size, _ = place()
     if size == 1:
         yield
         return
-    environment, device = _environment(), best_device()
+    environment, on_gpu = _environment(), device.startswith("cuda")
     os.environ.update(MASTER_ADDR=environment.main_address, MASTER_PORT=str(environment.main_port))
-    if device != "cpu":
+    if on_gpu:
         torch.cuda.set_device(device)
-    distributed.init_process_group("gloo" if device == "cpu" else "nccl", None, _PATIENCE, size, rank)
-    if device != "cpu" and (tasks := max(from_all(place().local_rank)) + 1) > torch.cuda.device_count():
+    distributed.init_process_group("nccl" if on_gpu else "gloo", None, _PATIENCE, size, rank)
+    if on_gpu and (tasks := max(from_all(place().local_rank)) + 1) > torch.cuda.device_count():
         raise InputError(
             f"Each of a machine's {tasks} processes must see as many GPUs. With SLURM, use --gpus-per-node."
         )
@@ -58,8 +57,8 @@ def from_all(value: T) -> list[T]:
     return values
 
 
-def trainer_options(unused_parameters: bool) -> dict[str, Any]:
-    size, accelerator = place().size, best_device().partition(":")[0]
+def trainer_options(device: str, unused_parameters: bool) -> dict[str, Any]:
+    size, accelerator = place().size, device.partition(":")[0]
     if size == 1:  # Named, or Lightning would take a SLURM job's reserved tasks for running ones.
         return {"accelerator": accelerator, "devices": 1, "plugins": [LightningEnvironment()]}
     per_machine = max(from_all(place().local_rank)) + 1

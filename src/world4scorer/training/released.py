@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from world4scorer.errors import InputError
-from world4scorer.files import exclusive
 from world4scorer.foreign_weights import read_foreign, require_fit
 from world4scorer.model.checkpoint import save_tensors
 from world4scorer.model.network import World4Scorer
-from world4scorer.planner.run import INDEX, WEIGHTS, write_run
+from world4scorer.planner.run import WEIGHTS, write_run
 from world4scorer.readers.result_files import COLUMNS
 from world4scorer.settings import Settings
+from world4scorer.training.folder import open_run
 
 RELEASED_SHA256 = "22604f83dda8a2bd2dd05356fca8457f0c7dc78439f47db396e5c85d74971a44"
 # Their names to ours, applied in order.
@@ -38,18 +37,15 @@ _RENAMES = (
 )
 
 
-def import_checkpoint(path: Path, folder: Path, settings: Settings) -> bool:
+def import_checkpoint(path: Path, folder: Path, settings: Settings, overwrite: bool = False) -> bool:
     """Every tensor must be there, with its shape, and no other. Returns whether the file is the released one."""
     weights, theirs = read_foreign(path, _RENAMES)
     expected = World4Scorer(settings).state_dict()
     require_fit(weights, theirs, expected, f"{path} does not fit preset {settings.preset.name}")
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    with exclusive(folder):
-        if (folder / INDEX).exists() or (folder / WEIGHTS).exists():
-            raise InputError(f"{folder} already holds a run. Choose another folder.")
+    data = {"source": {"kind": "imported checkpoint", "sha256": digest}, "training_logs": [], "validation_logs": []}
+    record = {"settings": settings.to_json(), "data": data, "finished": False, "losses": [], "validation": []}
+    with open_run(folder, record, overwrite, inputs=[path]):
         save_tensors(folder / WEIGHTS, weights)
-        data = {"source": {"kind": "imported checkpoint", "sha256": digest}, "training_logs": [], "validation_logs": []}
-        write_run(
-            folder, {"settings": settings.to_json(), "data": data, "finished": True, "losses": [], "validation": []}
-        )
+        write_run(folder, {**record, "finished": True})
     return digest == RELEASED_SHA256

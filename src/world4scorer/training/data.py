@@ -1,0 +1,115 @@
+"""The scenes that a run uses, with their images checked, and the content of all else that it reads."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from world4scorer.cameras.audit import SceneCheck, check_scenes, usable_tokens
+from world4scorer.errors import InputError
+from world4scorer.files import digest, read_document, write_document
+from world4scorer.scene.store import SceneStore
+from world4scorer.settings import Settings
+from world4scorer.training.split import divide
+
+FORMAT, VERSION = "image check", 1
+# An unfinished run checks only so many scenes' images again. All of navtrain's would take a minute at each requeue.
+RECHECKED_SCENES = 15_000
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """The first `training` tokens train, and the last `validation` validate. The two may overlap."""
+
+    store: SceneStore
+    tokens: list[str]
+    training: int
+    validation: int
+    has_later_view: list[bool]  # For each token, whether it trains and the teacher's image is there.
+    left_out: int
+    digests: dict[str, str]  # Of the scenes, the pictures, and any file that the recipe names.
+    image_check: dict[str, Any]  # For `keep_image_check`.
+
+    def describe(self) -> dict[str, Any]:
+        """The entry `data` of run.json."""
+
+        def logs(tokens: Sequence[str]) -> list[str]:
+            return sorted({self.store.entry(token).name for token in tokens})
+
+        return {
+            "source": self.store.source,
+            **self.digests,
+            "scenes": {"training": self.training, "validation": self.validation, "left_out": self.left_out},
+            "training_logs": logs(self.tokens[: self.training]),
+            "validation_logs": logs(self.tokens[len(self.tokens) - self.validation :]),
+        }
+
+
+def choose_data(
+    store: SceneStore,
+    settings: Settings,
+    validation: Sequence[str] = (),
+    partial: bool = False,
+    kept: Path | None = None,
+) -> TrainingData:
+    """`kept` is where an earlier start of the run may have left its check of the images."""
+    preset, recipe = settings.preset, settings.recipe
+    training, held_out = divide(store, recipe.labels, validation, preset.train_on_validation)
+    wanted = training + held_out
+    ahead = recipe.future_frames if recipe.future_weight and not recipe.future_file else None
+    key = digest(store.digest, wanted, preset.encoder != "none", ahead)
+    checks = _check_images(store, wanted, preset.encoder != "none", ahead, kept, key)
+    check_of = dict(zip(wanted, checks))
+    usable = set(usable_tokens(store, wanted, checks, partial))
+    training = [token for token in training if token in usable]
+    held_out = [token for token in held_out if token in usable]
+    tokens = training + held_out
+    count = len(tokens) if preset.train_on_validation else len(training)
+    if not count:
+        raise InputError(f"No training scene of {store.path} has all its images.")
+
+    digests = {
+        "digest": hashlib.sha256(repr((store.digest, training, held_out)).encode()).hexdigest()[:16],
+        "pictures": digest([check_of[token].stamp for token in tokens]),
+    }
+    for name, path in (("bank", recipe.bank_file), ("future_targets", recipe.future_file)):
+        if path:
+            digests[name] = _digest_files(Path(path))
+    has_later_view = [row < count and check_of[token].has_later_view for row, token in enumerate(tokens)]
+    left_out = len(wanted) - len(tokens)
+    image_check = {"key": key, "checks": checks}
+    return TrainingData(store, tokens, count, len(held_out), has_later_view, left_out, digests, image_check)
+
+
+def keep_image_check(data: TrainingData, path: Path) -> None:
+    write_document(path, FORMAT, VERSION, data.image_check)
+
+
+def _check_images(
+    store: SceneStore, tokens: Sequence[str], present: bool, ahead: int | None, kept: Path | None, key: str
+) -> list[SceneCheck]:
+    """The kept check stands if a random sample of the scenes still agrees with it."""
+    if kept and len(tokens) > RECHECKED_SCENES:
+        with suppress(InputError):  # A check that is missing or damaged is simply made again.
+            content = read_document(kept, FORMAT, VERSION, ("key", "checks"))
+            if content["key"] == key:
+                checks = [SceneCheck(tuple(map(tuple, faults)), *rest) for faults, *rest in content["checks"]]
+                rows = sorted(random.Random().sample(range(len(tokens)), RECHECKED_SCENES))
+                if check_scenes(store, [tokens[row] for row in rows], present, ahead) == [checks[row] for row in rows]:
+                    return checks
+    return check_scenes(store, tokens, present, ahead)
+
+
+def _digest_files(path: Path) -> str:
+    """Of a file, or of the arrays in a folder."""
+    total = hashlib.sha256()
+    for file in sorted(path.glob("*.npy")) if path.is_dir() else [path]:
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 24):
+                total.update(block)
+    return total.hexdigest()[:32]

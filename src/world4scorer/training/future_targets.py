@@ -1,0 +1,66 @@
+"""The readout's targets: the teacher's summary of each training scene's later front view, or the authors' file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from world4scorer.arrays import fill_arrays
+from world4scorer.errors import InputError
+from world4scorer.files import digest
+from world4scorer.model.teacher import TARGET_WIDTH, Teacher
+from world4scorer.readers.torch_files import read_state_dict
+from world4scorer.settings import Settings
+from world4scorer.training.data import TrainingData
+
+_CHUNK = 64
+
+
+class FutureTargets:
+    """float16 (rows, 384) for rows of `data.tokens`, and zero where `present` is false."""
+
+    def __init__(self, data: TrainingData, settings: Settings, folder: Path, device: str) -> None:
+        preset, recipe = settings.preset, settings.recipe
+        self._store, self._tokens, self._ahead = data.store, data.tokens, recipe.future_frames
+        self.present = np.array(data.has_later_view)
+        self._teacher: Teacher | None = None
+        self._targets: np.ndarray | None = None
+        if recipe.future_file:
+            self._targets, self.present = _read_file(Path(recipe.future_file), data)
+        elif self.present.any():
+            self._teacher = Teacher(preset, device)
+        if self._teacher and preset.teacher == "dinov2":
+            # A network needs the GPU, or all the cores, so it cannot run in the loader. Its targets are made first.
+            key = digest(data.digests, self.present.tolist(), preset.teacher_size, self._ahead)
+            made = fill_arrays(
+                folder / f"future-{key[:8]}", key, len(data.tokens), self._teach, "Future targets", _CHUNK, 1
+            )
+            self._targets, self._teacher = made["future"], None
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self._teach(rows)["future"] if self._targets is None else self._targets[rows]
+
+    def _teach(self, rows: Any) -> dict[str, np.ndarray]:
+        rows = np.asarray(rows)
+        targets, present = np.zeros((len(rows), TARGET_WIDTH), np.float16), self.present[rows]
+        if self._teacher and present.any():
+            targets[present] = self._teacher.of([self._store[self._tokens[row]] for row in rows[present]], self._ahead)
+        return {"future": targets}
+
+
+def _read_file(path: Path, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
+    """The authors' file is a torch dictionary from each token to its target. Returns the targets and `present`."""
+    by_token = read_state_dict(path)
+    targets, present = np.zeros((len(data.tokens), TARGET_WIDTH), np.float16), np.zeros(len(data.tokens), bool)
+    for row, token in enumerate(data.tokens[: data.training]):
+        if token in by_token:
+            if by_token[token].shape != (TARGET_WIDTH,):
+                raise InputError(f"{path} has a target of shape {by_token[token].shape} for {token}; expected (384,).")
+            targets[row], present[row] = by_token[token], True
+    if not present.any():
+        raise InputError(f"{path} has no target for any training scene of {data.store.path}.")
+    if not np.isfinite(targets).all():
+        raise InputError(f"{path} has targets that are not finite.")
+    return targets, present
