@@ -19,11 +19,16 @@ from world4scorer.readers.submission import TEAM_FIELDS, read_submission, write_
 from world4scorer.scene.store import open_scenes
 
 
-def assert_same_table(ours, theirs):
+def assert_same_table(ours, theirs, tokens=None):
+    """With `tokens`, the official run had more logs than ours, so its average is taken again over these scenes."""
     tables = [list(csv.reader(path.read_text().splitlines())) for path in (ours, theirs)]
     assert tables[0][0] == tables[1][0]
-    assert tables[0][-1][:3] == tables[1][-1][:3]
+    assert tables[0][-1][1:3] == tables[1][-1][1:3]
+    assert [row[0] for row in tables[0][1:]] == [row[0] for row in tables[1][1 : len(tables[0])]]
     rows = [{row[1]: [float(cell or "nan") for cell in row[3:]] for row in table[1:]} for table in tables]
+    if tokens and len(tokens) < len(rows[1]) - 1:
+        rows[1] = {token: rows[1][token] for token in tokens}
+        rows[1][tables[1][-1][1]] = np.nanmean(list(rows[1].values()), axis=0)
     assert rows[0].keys() == rows[1].keys()
     for token, values in rows[1].items():
         np.testing.assert_allclose(rows[0][token], values, 0, 1e-6, err_msg=token)
@@ -41,16 +46,16 @@ def test_one_stage_runs(official, w4s_command, tmp_path, metric, name):
     scenes, golden = official
     plans = chosen_plans(golden.parent, tmp_path / "plans.npz")
     assert w4s_command("score", plans, scenes.path, "--metric", metric, "--out", tmp_path / "ours.csv")[0] == 0
-    assert_same_table(tmp_path / "ours.csv", golden / f"{name}.csv")
+    assert_same_table(tmp_path / "ours.csv", golden / f"{name}.csv", list(scenes))
 
 
-def test_reactive_run_on_a_subset(prepared, shared, w4s_command, tmp_path):
-    theirs = shared("navsim_mini/golden/v2_one_stage_reactive.csv")
+def test_reactive_run_on_a_subset(prepared, mini, w4s_command, tmp_path):
+    theirs = mini / "golden/v2_one_stage_reactive.csv"
     tokens = {row["token"] for row in csv.DictReader(theirs.read_text().splitlines())}
-    command = ["score", chosen_plans(shared("navsim_mini"), tmp_path / "plans.npz", tokens), prepared("generated").path]
+    command = ["score", chosen_plans(mini, tmp_path / "plans.npz", tokens), prepared("generated").path]
     command += ["--traffic", "reactive", "--out", tmp_path / "ours.csv"]
-    assert "no plan for 56 of 64" in w4s_command(*command)[0]
-    assert "PARTIAL: 56 scenes" in w4s_command(*command, "--partial")[1]
+    assert "no plan for 16 of 24" in w4s_command(*command)[0]
+    assert "PARTIAL: 16 scenes" in w4s_command(*command, "--partial")[1]
     assert_same_table(tmp_path / "ours.csv", theirs)
 
 
@@ -58,14 +63,14 @@ def test_reactive_run_on_a_subset(prepared, shared, w4s_command, tmp_path):
     ("plans", "name"),
     [("navhard_two_stage/trajectories.npz", "v2_two_stage"), ("golden/submission_v2.pkl", "submission_v2")],
 )
-def test_two_stage_runs(two_stage, shared, w4s_command, tmp_path, plans, name):
-    assert w4s_command("score", shared(f"navsim_mini/{plans}"), two_stage.path, "--out", tmp_path / "ours.csv")[0] == 0
-    assert_same_table(tmp_path / "ours.csv", shared(f"navsim_mini/golden/{name}.csv"))
+def test_two_stage_runs(two_stage, mini, w4s_command, tmp_path, plans, name):
+    assert w4s_command("score", mini / f"{plans}", two_stage.path, "--out", tmp_path / "ours.csv")[0] == 0
+    assert_same_table(tmp_path / "ours.csv", mini / f"golden/{name}.csv")
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
-def test_our_submissions_name_only_what_the_devkit_has(shared, tmp_path, version):
-    theirs = shared(f"navsim_mini/golden/submission_{version}.pkl")
+def test_our_submissions_name_only_what_the_devkit_has(mini, tmp_path, version):
+    theirs = mini / f"golden/submission_{version}.pkl"
     write_submission(tmp_path / "ours.pkl", read_submission(theirs)._replace(team=dict.fromkeys(TEAM_FIELDS, "Zoë")))
     names = {name for op, name, _ in pickletools.genops((tmp_path / "ours.pkl").read_bytes()) if op.name == "GLOBAL"}
     for module, name in (name.split() for name in names - {"numpy array"}):
@@ -77,27 +82,30 @@ def test_our_submissions_name_only_what_the_devkit_has(shared, tmp_path, version
 
 
 @pytest.mark.parametrize("metric", ["v1", "v2"])
-def test_imported_caches_without_maps(shared, tmp_path, metric):
-    moved = shutil.copytree(shared(f"navsim_mini/metric_cache/{metric}"), tmp_path / "a/b/cache")
+def test_imported_caches_without_maps(generated, tmp_path, metric):
+    golden = generated[1]
+    moved = shutil.copytree(golden.parent / "metric_cache" / metric, tmp_path / "a/b/cache")
     scenes = prepare(moved, tmp_path / "scenes")
-    assert len(scenes) == 4
+    assert set(scenes) == {path.parent.name for path in moved.rglob("metric_cache.pkl")}
     assert all(scene.metrics == (metric,) for scene in scenes.values())
-    assert_official(scenes, np.load(shared(f"navsim_mini/golden/{metric}.npz")), metric)
+    assert_official(scenes, np.load(golden / f"{metric}.npz"), metric)
     with pytest.raises(InputError, match=r"needs the map's lanes|only in v1"):
-        assert_official(scenes, np.load(shared("navsim_mini/golden/v2_reactive.npz")), "v2", "reactive")
+        assert_official(scenes, np.load(golden / "v2_reactive.npz"), "v2", "reactive")
 
 
-def test_imported_caches_with_maps_serve_reactive_traffic(shared, tmp_path):
-    scenes = prepare(shared("navsim_mini/metric_cache/v2"), tmp_path)
-    assert len(scenes) == 4
-    assert_official(scenes, np.load(shared("navsim_mini/golden/v2.npz")), "v2")
-    assert_official(scenes, np.load(shared("navsim_mini/golden/v2_reactive.npz")), "v2", "reactive")
+def test_imported_caches_with_maps_serve_reactive_traffic(generated, tmp_path):
+    golden = generated[1]
+    cache = golden.parent / "metric_cache/v2"
+    scenes = prepare(cache, tmp_path)
+    assert set(scenes) == {path.parent.name for path in cache.rglob("metric_cache.pkl")}
+    assert_official(scenes, np.load(golden / "v2.npz"), "v2")
+    assert_official(scenes, np.load(golden / "v2_reactive.npz"), "v2", "reactive")
 
 
-def test_a_cache_is_refused_with_the_wrong_maps_or_cut_off(shared, tmp_path):
+def test_a_cache_is_refused_with_the_wrong_maps_or_cut_off(mini, other_maps, tmp_path):
     with pytest.raises(InputError, match="made with another map"):
-        prepare(shared("navsim_mini/metric_cache/v2"), tmp_path / "x", Options(maps=shared("real/av2_as_navsim/maps")))
-    moved = shutil.copytree(shared("navsim_mini/metric_cache/v1"), tmp_path / "cache", copy_function=shutil.copyfile)
+        prepare(mini / "metric_cache/v2", tmp_path / "x", Options(maps=other_maps))
+    moved = shutil.copytree(mini / "metric_cache/v1", tmp_path / "cache", copy_function=shutil.copyfile)
     victim = next(moved.rglob("metric_cache.pkl"))
     victim.write_bytes(lzma.compress(lzma.decompress(victim.read_bytes())[:9999]))
     with pytest.raises(InputError, match=f"{victim.parent.name}.*cut off"):
@@ -124,10 +132,10 @@ def test_implausible_references_are_refused(official, tmp_path):
     ("limits", "message"),
     [({"MAX_OFFSET_M": -1}, "it strays"), ({"FEWEST_JUDGED": 1, "MAX_CRAWLING_SHARE": -1}, "settles at a crawl")],
 )
-def test_importing_a_cache_applies_those_checks(shared, tmp_path, monkeypatch, w4s_command, limits, message):
+def test_importing_a_cache_applies_those_checks(mini, tmp_path, monkeypatch, w4s_command, limits, message):
     for name, value in limits.items():
         monkeypatch.setattr(f"world4scorer.prepare.cache_check.{name}", value)
-    assert message in w4s_command("prepare", shared("navsim_mini/metric_cache/v1"), tmp_path)[0]
+    assert message in w4s_command("prepare", mini / "metric_cache/v1", tmp_path)[0]
     assert not (tmp_path / "store.json").exists()
 
 

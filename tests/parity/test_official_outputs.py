@@ -42,13 +42,14 @@ def test_log_replay(official, metric):
     assert_official(scenes, golden, metric)
 
 
-def test_reactive_traffic(prepared, shared):
-    assert_official(prepared("generated"), np.load(shared("navsim_mini/golden/v2_reactive.npz")), "v2", "reactive")
+def test_reactive_traffic(generated):
+    scenes, folder = generated
+    assert_official(scenes, np.load(folder / "v2_reactive.npz"), "v2", "reactive")
 
 
-def test_reactive_vehicles_move_as_the_devkits(prepared, shared):
-    scenes, debug = prepared("generated"), np.load(shared("navsim_mini/golden/v2_reactive_debug.npz"))
-    golden = np.load(shared("navsim_mini/golden/v2_reactive.npz"))
+def test_reactive_vehicles_move_as_the_devkits(generated):
+    scenes, folder = generated
+    golden, debug = np.load(folder / "v2_reactive.npz"), np.load(folder / "v2_reactive_debug.npz")
     errors_m = []
     for token, plans in zip(golden["tokens"], golden["trajectories"]):
         if f"{token}/idm_tokens" not in debug:
@@ -61,7 +62,7 @@ def test_reactive_vehicles_move_as_the_devkits(prepared, shared):
             points = world_from_ego(np.column_stack([ours[name]["x"], ours[name]["y"]])[:41], scene.pose)
             np.testing.assert_array_equal(np.isnan(points), np.isnan(theirs[:, :2]))
             errors_m.append(np.nanmax(np.abs(points - theirs[:, :2])))
-    assert len(errors_m) > 500
+    assert len(errors_m) > 500 * len(scenes) / 64
     # One vehicle overlaps two leaders at once, and GEOS breaks that tie by the order of its index.
     assert sorted(errors_m)[-2] < 0.002
 

@@ -22,12 +22,12 @@ from world4scorer.scene.map import ROADBLOCK
 
 
 @pytest.fixture
-def dataset(shared, tmp_path):
-    """Three logs of our own, beside the shared maps."""
+def dataset(mini, tmp_path):
+    """Three logs of our own, beside the generated maps."""
     root = tmp_path / "données navsim"
     (root / "navsim_logs/test").mkdir(parents=True)
-    (root / "maps").symlink_to(shared("navsim_mini/maps"))
-    for log in sorted(shared("navsim_mini/navsim_logs/test").iterdir())[:3]:
+    (root / "maps").symlink_to(mini / "maps")
+    for log in sorted(mini.glob("navsim_logs/test/*.pkl"))[:3]:
         shutil.copyfile(log, root / "navsim_logs/test" / log.name)
     return root
 
@@ -91,7 +91,7 @@ def test_a_bad_log_is_named_and_the_earlier_store_stays_whole(dataset, tmp_path,
     assert contents(w4s.open_scenes(tmp_path / "scenes")) == before
 
 
-def test_wrong_folders_and_missing_maps(dataset, tmp_path, w4s_command, shared, monkeypatch):
+def test_wrong_folders_and_missing_maps(dataset, tmp_path, w4s_command, mini, other_maps, monkeypatch):
     out = tmp_path / "scenes"
     assert "is not a folder" in w4s_command("prepare", tmp_path / "nowhere", out)[0]
     assert "holds no logs" in w4s_command("prepare", dataset / "maps", out)[0]
@@ -99,10 +99,10 @@ def test_wrong_folders_and_missing_maps(dataset, tmp_path, w4s_command, shared, 
     (dataset / "maps").unlink()
     assert "NUPLAN_MAPS_ROOT" in w4s_command("prepare", dataset, out)[0]
     (tmp_path / "empty").mkdir()
-    shutil.copy(shared("navsim_mini/maps/nuplan-maps-v1.0.json"), tmp_path / "empty")
+    shutil.copy(mini / "maps/nuplan-maps-v1.0.json", tmp_path / "empty")
     assert "map.gpkg is missing" in w4s_command("prepare", dataset, out, "--maps", tmp_path / "empty")[0]
-    assert "not on the map" in w4s_command("prepare", dataset, out, "--maps", shared("real/av2_as_navsim/maps"))[0]
-    monkeypatch.setenv("NUPLAN_MAPS_ROOT", str(shared("navsim_mini/maps")))
+    assert "not on the map" in w4s_command("prepare", dataset, out, "--maps", other_maps)[0]
+    monkeypatch.setenv("NUPLAN_MAPS_ROOT", str(mini / "maps"))
     monkeypatch.setenv("OPENSCENE_DATA_ROOT", str(dataset))
     assert w4s_command("prepare", out)[0] == 0
 
