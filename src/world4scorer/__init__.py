@@ -13,6 +13,7 @@ _HOMES = {
     "InputError": "errors",
     "Observation": "scene.observation",
     "Outcomes": "pdm.outcomes",
+    "PlanWarning": "errors",
     "Planner": "planner.planner",
     "Scene": "scene.scene",
     "Track": "prepare.arrays",

@@ -3,6 +3,8 @@
 import multiprocessing
 import subprocess
 import sys
+import threading
+import time
 import warnings
 
 import numpy as np
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 from roads import car, road, straight, swerve
 
 import world4scorer as w4s
-from world4scorer.errors import PlanWarning
+from world4scorer.pdm.scorer import Judge
 
 pytestmark = pytest.mark.filterwarnings("ignore::world4scorer.errors.PlanWarning")
 
@@ -51,6 +53,40 @@ def test_a_batch_equals_its_scenes(scene, threads):
         w4s.score_batch(scenes, plans, threads=threads)
 
 
+def test_a_mask_in_a_batch_is_refused(scene):
+    with pytest.raises(w4s.InputError, match="masked"):
+        w4s.score_batch([scene], np.ma.masked_greater([[straight()]], 30))
+
+
+def test_a_path_or_token_is_not_a_scene(scene, tmp_path):
+    store = w4s.save_scenes([scene], tmp_path)
+    for wrong in ("road", tmp_path, store):
+        for call in (w4s.score, w4s.explain):
+            with pytest.raises(w4s.InputError, match=r"open_scenes\(path\)\[token\]"):
+                call(wrong, straight())
+    for wrong in (["road"], store, scene, tmp_path):
+        with pytest.raises(w4s.InputError, match=r"Expected a Scene|list of scenes"):
+            w4s.score_batch(wrong, [[straight()]])
+
+
+def test_ctrl_c_does_not_wait_for_the_batch(scene, monkeypatch):
+    real, interrupted, started = Judge.verdicts, threading.Event(), []
+
+    def verdicts(judge, plans):
+        if threading.current_thread() is threading.main_thread():
+            interrupted.set()
+            raise KeyboardInterrupt
+        started.append(judge)
+        interrupted.wait()
+        time.sleep(0.01)
+        return real(judge, plans)
+
+    monkeypatch.setattr(Judge, "verdicts", verdicts)
+    with pytest.raises(KeyboardInterrupt):
+        w4s.score_batch([scene] * 300, np.tile(straight(), (300, 1, 1, 1)), threads=3)
+    assert len(started) < 100
+
+
 def score_in_worker(store):
     return w4s.score_batch([store["road"]] * 2, many(8).reshape(2, 4, 8, 3), threads=2).score
 
@@ -68,7 +104,7 @@ def test_any_array_like_and_10_hz_plans(scene):
     expected = w4s.score(scene, plans.astype(float))
     frozen = np.asfortranarray(plans, ">f4")
     frozen.flags.writeable = False
-    for form in (plans, plans.tolist(), frozen):
+    for form in (plans, plans.tolist(), frozen, list(plans), np.ma.masked_invalid(plans)):
         np.testing.assert_array_equal(w4s.score(scene, form), expected)
     dense = [[np.interp(np.arange(1, 41) / 5, range(9), [0, *column]) for column in plan.T] for plan in plans]
     np.testing.assert_allclose(w4s.score(scene, np.swapaxes(dense, 1, 2)), expected, atol=1e-5)
@@ -90,6 +126,8 @@ def test_wild_plans_get_scores_in_range(scene, seed, scale, metric):
         (straight() * 1e5, "within ±10000"),
         ([[1, 2], [3]], "array of numbers"),
         (straight().astype(str), "array of numbers"),
+        (np.ma.masked_greater(straight(), 30), "masked"),
+        ([straight(), np.ma.masked_greater(straight(), 30)], "masked"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Creating an ndarray from ragged")
@@ -114,7 +152,7 @@ def test_other_conventions_draw_a_warning(scene, factors, cause):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         w4s.score(scene, [turn, straight(), *many(20)])
-    with pytest.warns(PlanWarning, match=cause):
+    with pytest.warns(w4s.PlanWarning, match=cause):
         w4s.score(scene, turn * factors)
 
 

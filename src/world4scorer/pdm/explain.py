@@ -17,6 +17,8 @@ from world4scorer.pdm.scorer import Judge
 from world4scorer.scene.log import KINDS
 from world4scorer.scene.scene import Scene
 
+_OFF_PLAN_M = 0.5  # Less is not worth a remark.
+
 
 class Failure(NamedTuple):
     rule: str  # A field of Outcomes.
@@ -43,11 +45,22 @@ class Explanation:
     track_sizes_m: np.ndarray  # (tracks, 2): length and width.
     track_poses: np.ndarray  # (tracks, 51, 3): box centres, NaN while absent.
 
+    @property
+    def tracking_error_m(self) -> float:
+        """How far the tracked path ends from the plan's last pose."""
+        return float(np.linalg.norm(self.rollout[-1, :2] - self.plan[-1, :2]))
+
     def __str__(self) -> str:
         name = "PDMS" if self.metric == "v1" else "EPDMS without extended comfort"
         lines = [f"{self.scene.token}: {name} {self.outcomes.score[0]:.3f}"]
         lines += [f"  {f.rule} = {f.value:g}: {f.reason}{' (forgiven)' * f.forgiven}" for f in self.failures]
-        return "\n".join([*lines, f"  ep = {self.outcomes.ep[0]:.3f}: {self.progress_m:.1f} m along the route"])
+        lines.append(f"  ep = {self.outcomes.ep[0]:.3f}: {self.progress_m:.1f} m along the route")
+        no_headings = not self.plan[:, 2].any() and np.abs(self.plan[:, 1]).max() > _OFF_PLAN_M
+        if no_headings:
+            lines.append("  The plan moves sideways, but its headings are all zero, and the tracker steers by them.")
+        if no_headings or self.tracking_error_m > _OFF_PLAN_M:
+            lines.append(f"  The rules judge the tracked path, which ends {self.tracking_error_m:.1f} m from the plan.")
+        return "\n".join(lines)
 
 
 def explain(scene: Scene, plan: Any, metric: str = "v2", traffic: str = "replay") -> Explanation:

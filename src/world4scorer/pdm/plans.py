@@ -13,7 +13,7 @@ from world4scorer.kernels import kernel
 
 POSES = (8, 40)  # 4 s at 2 Hz or at 10 Hz.
 MAX_VALUE = 10_000.0
-_CONVENTION = "Give x (forward), y (left) and heading (radians) in the ego frame, every 0.5 s from 0.5 s to 4 s."
+CONVENTION = "Give x (forward), y (left) and heading (radians) in the ego frame, every 0.5 s from 0.5 s to 4 s."
 _SUSPICIONS = (
     "",
     "the headings are about 57 times the direction of travel, so they are probably in degrees",
@@ -25,32 +25,62 @@ _PLANS_SAMPLED = 16
 
 def as_array(plans: Any, what: str = "plans") -> np.ndarray:
     """Any array-like or tensor as a contiguous, writable float64 array."""
-    if hasattr(plans, "detach"):
-        plans = plans.detach().cpu().double().numpy()
     try:
-        array = np.asarray(plans)
-        if array.dtype.kind not in "fiu":
-            raise ValueError(f"found values of type {array.dtype}")
-        return array.astype(np.float64, order="C")
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{what} must be an array of numbers: {error}. {_CONVENTION}") from error
+        return as_numbers(plans)
+    except ValueError as error:
+        raise InputError(f"{what} must be an array of numbers: {error}. {CONVENTION}") from error
+
+
+def as_numbers(plans: Any) -> np.ndarray:
+    """As `as_array`, with a ValueError that gives only the cause."""
+    try:
+        array = plans if type(plans) is np.ndarray else np.asarray(_unwrap(plans))
+    except (TypeError, RuntimeError) as error:
+        raise ValueError(error) from error
+    if array.dtype.kind not in "fiu":
+        raise ValueError(f"found values of type {array.dtype}")
+    return array.astype(np.float64, order="C")
+
+
+def _unwrap(plans: Any) -> Any:
+    """Tensors and masked arrays, alone or in lists, as plain arrays."""
+    if hasattr(plans, "detach"):
+        return plans.detach().cpu().double().numpy()
+    if isinstance(plans, (list, tuple)):
+        return plans if _starts_with_a_number(plans) else [_unwrap(item) for item in plans]
+    if np.ma.is_masked(plans):
+        raise ValueError("some values are masked, and a mask has no score; leave those plans out")
+    return plans
+
+
+def _starts_with_a_number(nested: Any) -> bool:
+    """Lists of Python's own numbers need no unwrapping, and walking through them would take longer than scoring."""
+    for _ in range(4):
+        if isinstance(nested, (list, tuple)) and nested:
+            nested = nested[0]
+    return isinstance(nested, (int, float))
 
 
 def checked(plans: Any, what: str = "plans", warn: bool = True) -> np.ndarray:
     """Plans (n, 8, 3) or (n, 40, 3). A single plan counts as n = 1."""
     array = as_array(plans, what)
     if array.ndim not in (2, 3) or array.shape[-2] not in POSES or array.shape[-1] != 3:
-        raise InputError(f"{what} has shape {array.shape}; expected (n, 8, 3), or (n, 40, 3) at 10 Hz. {_CONVENTION}")
+        raise InputError(f"{what} has shape {array.shape}; expected (n, 8, 3), or (n, 40, 3) at 10 Hz. {CONVENTION}")
     if array.ndim == 2:
         array = array[None]
     bad, suspicion = _inspect_plans(array)
     if bad >= 0:
         value = array[bad][~(np.abs(array[bad]) <= MAX_VALUE)][0]
         which = f"Plan {bad} of {what}" if len(array) > 1 else what
-        raise InputError(f"{which} holds {value}; values must be finite and within ±{MAX_VALUE:.0f}. {_CONVENTION}")
+        raise InputError(f"{which} holds {value}; values must be finite and within ±{MAX_VALUE:.0f}. {CONVENTION}")
     if suspicion and warn:
-        warnings.warn(f"In {what}, {_SUSPICIONS[suspicion]}. {_CONVENTION}", PlanWarning, stacklevel=4)
+        warnings.warn(f"In {what}, {_SUSPICIONS[suspicion]}. {CONVENTION}", PlanWarning, stacklevel=4)
     return array
+
+
+def heading_suspicion(plans: np.ndarray) -> str:
+    """What `checked` would warn of in usable plans, or ""."""
+    return _SUSPICIONS[_inspect_plans(plans)[1]]
 
 
 @kernel

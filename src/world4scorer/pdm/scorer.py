@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -53,18 +55,24 @@ def judge_batch(
     warn: bool = False,
 ) -> np.ndarray:
     """The VERDICTs (metrics, scenes, n) behind `score_batch`."""
+    if isinstance(scenes, (Scene, str, PathLike)):
+        raise InputError(f"scenes is {scenes!r}; expected a list of scenes, one for each row of the plans.")
     plans = plans if isinstance(plans, np.ndarray) else as_array(plans)
     if plans.ndim != 4 or len(plans) != len(scenes):
         raise InputError(f"plans has shape {plans.shape}; expected ({len(scenes)}, n, 8, 3), one row per scene.")
     verdicts = np.empty((len(metrics), *plans.shape[:2]), VERDICT)
-    waiting = iter(range(len(scenes)))
+    waiting = iter(list(enumerate(scenes)))
 
     def work() -> None:
-        for row in waiting:
-            scene = scenes[row]
-            poses = checked(plans[row], f"the plans for scene {scene.token}", warn=warn and row == 0)
-            for own, metric in zip(verdicts, metrics):
-                own[row] = Judge(scene, metric, traffic).verdicts(poses)
+        try:
+            for row, scene in waiting:
+                _require_scene(scene)
+                poses = checked(plans[row], f"the plans for scene {scene.token}", warn=warn and row == 0)
+                for own, metric in zip(verdicts, metrics):
+                    own[row] = Judge(scene, metric, traffic).verdicts(poses)
+        finally:
+            # After an error or Ctrl-C in one thread, the others must find nothing left to start.
+            deque(waiting, maxlen=0)
 
     helpers = min(threads or usable_cores(), len(scenes)) - 1
     with ThreadPoolExecutor(max(helpers, 1)) as pool:
@@ -75,12 +83,19 @@ def judge_batch(
     return verdicts
 
 
+def _require_scene(scene: Any) -> None:
+    if not isinstance(scene, Scene):
+        found = repr(scene) if isinstance(scene, (str, PathLike)) else f"a {type(scene).__name__}"
+        raise InputError(f"Expected a Scene, not {found}. Take one from a store: w4s.open_scenes(path)[token].")
+
+
 class Judge:
     """One scene under one protocol: the steps from plans to verdicts. Plans are as `checked` returns them."""
 
     __slots__ = ("_human", "frame", "metric", "reactive", "record", "row", "scene")
 
     def __init__(self, scene: Scene, metric: str, traffic: str = "replay") -> None:
+        _require_scene(scene)
         if metric not in METRICS:
             raise InputError(f"Unknown metric {metric!r}; choose 'v1' or 'v2'.")
         if traffic not in TRAFFIC or (traffic, metric) == ("reactive", "v1"):
