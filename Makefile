@@ -4,7 +4,8 @@ CARLA_PYTHON ?= python3.8
 BIN := .venv/bin
 # What the scorer needs, without torch and SUMO, beside the NumPy of a NAVSIM environment.
 OLD_PACKAGES := numpy==1.23.4 numba scipy shapely psutil pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
-SCORER_TESTS := tests/parity tests/scene tests/pdm tests/readers tests/prepare tests/evaluation/test_results.py
+SCORER_TESTS := tests/parity tests/scene tests/pdm tests/readers tests/prepare tests/evaluation/test_results.py \
+	tests/evaluation/test_plans.py
 
 .PHONY: demo test test-old
 

@@ -52,6 +52,18 @@ def test_the_label_example_gives_the_devkits_labels(official):
     np.testing.assert_allclose(labels[..., 6], golden["score"], atol=1e-6)
 
 
+def test_tensors_in_lists_and_in_files(prepared, tmp_path, w4s_command):
+    store = prepared("generated")
+    scenes = list(store.values())[:2]
+    plans = torch.tensor(np.array([[scene.human_future()[:8]] * 3 for scene in scenes]), requires_grad=True)
+    expected = w4s.score_batch(scenes, plans.detach().numpy(), "v1").score
+    np.testing.assert_array_equal(w4s.score(scenes[0], list(plans[0]), "v1").score, expected[0])
+    np.testing.assert_array_equal(w4s.score_batch(scenes, [list(row) for row in plans], "v1").score, expected)
+    torch.save({scene.token: row[0] for scene, row in zip(scenes, plans)}, tmp_path / "plans.pt")
+    _, text = w4s_command("score", tmp_path / "plans.pt", store.path, "--metric", "v1", "--partial")
+    assert f"v1.1: {100 * expected.mean():.2f}" in text
+
+
 def test_help_has_examples_and_imports_nothing_heavy(w4s_command):
     for name in (command.name for command in app.registered_commands):
         assert f"Example: w4s {name}" in w4s_command(name, "--help")[1]

@@ -1,15 +1,20 @@
 """Plans, splits and result tables as people save them."""
 
 import json
+import pickle
+from collections import defaultdict
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pytest
 from roads import straight
 
 from world4scorer.errors import InputError
+from world4scorer.readers.pickles import load_pickle
 from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.result_files import COLUMNS, read_results, write_rows
 from world4scorer.readers.splits import read_split
+from world4scorer.readers.submission import TEAM_FIELDS, read_team
 
 TOKENS = ["1234e56789012345", "0000000000000017"]  # Both look like numbers.
 
@@ -21,6 +26,12 @@ def test_plan_files_in_every_form(tmp_path):
     (tmp_path / "b.JSON").write_bytes(text.encode("utf-16"))
     np.savez_compressed(tmp_path / "c.npz", **{token: plan.astype(np.float16) for token, plan in plans.items()})
     np.savez(tmp_path / "d.npz", tokens=np.array(TOKENS, "S"), poses=list(plans.values()))
+    records = [{"token": token, "trajectory": plan.tolist(), "note": "x"} for token, plan in plans.items()]
+    (tmp_path / "e.json").write_text(json.dumps(records))
+    (tmp_path / "f.jsonl").write_bytes("".join(json.dumps(record) + "\r\n" for record in records).encode("utf-8-sig"))
+    (tmp_path / "g.json").write_text(json.dumps({record["token"]: record for record in records}))
+    (tmp_path / "h.pkl").write_bytes(pickle.dumps(defaultdict(list, plans), protocol=2))
+    (tmp_path / "i.pickle").write_bytes(pickle.dumps(records))
     for path in tmp_path.iterdir():
         np.testing.assert_equal({token: np.array(plan) for token, plan in read_plans(path).items()}, plans)
 
@@ -30,7 +41,12 @@ def test_plan_files_in_every_form(tmp_path):
     [
         ("a.json", '{"t": 1, "t": 2}', "two plans for t"),
         ("a.json", '{"t": [', "not valid JSON"),
-        ("a.json", "[]", "not a list"),
+        ("a.json", "[[1]]", "one record for each scene"),
+        ("a.json", '[{"token": 17, "poses": []}]', "tokens must be strings"),
+        ("a.json", '[{"token": "t", "poses": [], "plan": []}]', "exactly one of"),
+        ("a.json", '{"tokens": ["t", "u"], "poses": [[]]}', "2 tokens for 1 plans"),
+        ("a.jsonl", '{"token": "t", "poses": []}\n' * 2, "two plans for t"),
+        ("a.jsonl", '{"token": "t", "poses": []}\n{"token": "u", "po', "Line 2"),
         ("a.npz", "x", "Cannot read"),
         ("a.txt", "", "expected .npz"),
     ],
@@ -45,6 +61,36 @@ def test_an_npz_of_objects_is_not_unpickled(tmp_path):
     np.savez(tmp_path / "a.npz", t=np.array([{}]))
     with pytest.raises(InputError, match="pickled objects"):
         read_plans(tmp_path / "a.npz")
+
+
+def test_a_pool_with_utilities_has_the_planners_choice_first(tmp_path):
+    pool, utility = np.array([straight(1), straight(2), straight(3)]), [-2.0, -0.5, -1.0]
+    np.savez(tmp_path / "a.npz", tokens=["t"], candidates=[pool], utility=[utility])
+    (tmp_path / "b.pkl").write_bytes(pickle.dumps({"t": {"proposals": pool, "pdm_score": utility}}))
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(read_plans(path)["t"], pool[[1, 2, 0]])
+
+
+def test_a_pickle_from_windows_may_hold_paths(tmp_path):
+    content = pickle.dumps(PureWindowsPath("cache"), protocol=2).replace(b"PureWindowsPath", b"WindowsPath")
+    (tmp_path / "a.pkl").write_bytes(content)
+    assert load_pickle(tmp_path / "a.pkl") == "cache"
+
+
+def test_team_files(tmp_path):
+    team = dict.fromkeys(TEAM_FIELDS, "Zoë")
+    text = json.dumps({**team, "email": " Zoë "}, ensure_ascii=False, indent=1).replace("\n", "\r\n")
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        (tmp_path / "team.json").write_bytes(text.encode(encoding))
+        assert read_team(tmp_path / "team.json") == team
+    for content, message in (
+        (text.encode("cp1252"), "utf-8"),
+        (text.replace("{", '{"email": "other",').encode(), "'email' twice"),
+        (json.dumps({**team, "authors": ["A", "B"]}).encode(), "text for 'authors'"),
+    ):
+        (tmp_path / "team.json").write_bytes(content)
+        with pytest.raises(InputError, match=message):
+            read_team(tmp_path / "team.json")
 
 
 def test_a_split_in_the_devkits_layout(tmp_path):
@@ -95,6 +141,7 @@ def test_result_tables_saved_again(table, resave):
         ("'=1+1", TOKENS[0], "again"),
         ("0.25", "25", "from 0 to 1"),
         ("ego_progress", "x", "no column 'ego_progress'"),
+        ("comfort", "score", "column 'score' twice"),
         (",0.25\n", "\n", "has 9 cells"),
     ],
 )

@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.cli.options import Partial
-from world4scorer.cli.text import points, table
+from world4scorer.cli.text import points, print_caveats, sub_scores, table
 
 
 def compare(
@@ -20,31 +20,26 @@ def compare(
     """
     from world4scorer.evaluation import compare as comparing
 
-    found = comparing.compare(first, second, logs, partial, most)
-    rows = [["PDMS" if found.metric == "v1" else "EPDMS", "scenes", "first", "second", "difference [95%]"]]
-    for name, mean in found.means.items():
-        rows.append(
-            [
-                name,
-                f"{mean.scenes:,}",
-                points(mean.first),
-                points(mean.second),
-                points(mean.difference, mean.interval, "+"),
-            ]
-        )
-    if found.totals:
-        rows.append(
-            ["two-stage score", "", *map(points, found.totals), points(found.totals[1] - found.totals[0], sign="+")]
-        )
+    comparison = comparing.compare(first, second, logs, partial)
+    rows = [["PDMS" if comparison.metric == "v1" else "EPDMS", "scenes", "first", "second", "difference [95%]"]]
+    for name, mean in comparison.means.items():
+        difference = points(mean.difference, mean.interval, "+")
+        rows.append([name, f"{mean.scenes:,}", points(mean.first), points(mean.second), difference])
     print(table(rows))
-    print(
-        "Resampled by log."
-        if found.by_log
-        else "Resampled by scene, which is too narrow; pass --logs to resample by log."
-    )
-    if found.left_out:
-        print(f"PARTIAL: {found.left_out:,} scenes are missing or invalid in one of the files.")
-    print("  ".join(f"{name} {points(change, sign='+')}" for name, change in found.sub_scores.items()))
-    if found.moved:
-        moved = [[token, points(old), points(new), why] for token, old, new, why in found.moved]
+    if comparison.by_log:
+        print("Resampled by log.")
+    else:
+        print("Resampled by scene, which is too narrow; pass --logs to resample by log.")
+    if comparison.left_out:
+        print(f"PARTIAL: {comparison.left_out:,} scenes are missing or invalid in one of the files.")
+    for path, caveats in zip((first, second), comparison.caveats):
+        print_caveats(caveats, f"{path}: ")
+    for name, mean in comparison.means.items():
+        if mean.sub_scores:
+            label = f"{name}: " if len(comparison.means) > 1 else ""
+            print(label + sub_scores(mean.sub_scores, "+"))
+    if not comparison.moved:
+        print("No scene differs in its score.")
+    elif most:
+        moved = [[token, points(old), points(new), why] for token, old, new, why in comparison.moved[:most]]
         print(table([["moved most", "first", "second", "changed"], *moved]))

@@ -1,27 +1,32 @@
 from pathlib import Path
-from typing import Annotated, Optional
+from statistics import fmean
+from typing import Annotated, Any, Optional
 
 from typer import Argument, Option
 
-from world4scorer.cli.options import Metric, MetricOption, Partial, Plans, Scenes, TrafficOption
-from world4scorer.cli.text import origin, points
+from world4scorer.cli.options import Metric, MetricOption, Partial, Scenes, TrafficOption
+from world4scorer.cli.plan_options import AsGiven, Interval, PlansFile
+from world4scorer.cli.text import points, print_caveats, provenance, split_score
 from world4scorer.errors import InputError
 
 
 def score(
-    plans: Plans,
+    plans: PlansFile,
     scenes: Scenes,
     metric: MetricOption = Metric.v2,
     traffic: TrafficOption = None,
     out: Annotated[Optional[Path], Option(help="A CSV to write, in the official layout.")] = None,
     partial: Partial = False,
+    interval: Interval = None,
+    as_given: AsGiven = False,
+    seed: Annotated[Optional[int], Option(min=1, help="Only this seed of a submission. Default: their mean.")] = None,
 ) -> None:
     """Score any planner's plans exactly as the official devkit does.
 
     Example: w4s score plans.npz prepared/navtest --metric v2 --out epdms.csv
     """
-    from world4scorer.evaluation.plans import load_plans
-    from world4scorer.evaluation.results import score_split, scored_tokens
+    from world4scorer.evaluation.plans import Reading, load_plans
+    from world4scorer.evaluation.results import best_in_pools, mean_of_seeds, score_split, scored_tokens
     from world4scorer.scene.store import open_scenes
 
     if out and out.suffix.lower() != ".csv":
@@ -29,32 +34,44 @@ def score(
     store = open_scenes(scenes)
     tokens = scored_tokens(store, metric.value)
     usable = partial and [token for token in tokens if metric.value in store[token].metrics]
-    results = score_split(
-        store, load_plans(plans, store, usable or tokens, partial), metric.value, traffic and traffic.value
-    )
-    summary, left_out = results.summary(), len(tokens) - results.counted
+    loaded = load_plans(plans, store, usable or tokens, Reading(partial, interval, as_given, seed))
+    seeds = [score_split(store, chosen, metric.value, traffic and traffic.value) for chosen in loaded.chosen]
+    results = mean_of_seeds(seeds).with_caveats(loaded.caveats)
+
+    about: dict[str, Any] = {"source": store.source, "left_out": len(tokens) - results.counted}
+    lines = [provenance(store.source, results.counted), split_score(results.summary())]
+    if len(seeds) > 1:
+        about["seeds"] = [one.summary()["score"] for one in seeds]
+        lines.append(f"That is the mean of {len(seeds)} seeds: {', '.join(map(points, about['seeds']))}")
+    if loaded.pool_size > 1:
+        best = [best_in_pools(store, pools, metric.value, results.traffic) for pools in loaded.seeds]
+        about["best_in_pool"] = fmean(best)
+        terms = " (a plain mean, without extended comfort)" if metric is Metric.v2 else ""
+        lines.append(
+            f"That is each pool's first plan. Best of {loaded.pool_size}, by the true score{terms}: "
+            f"{points(about['best_in_pool'])}"
+        )
     if out:
-        results.write(out, {"source": store.source, "left_out": left_out})
-    print(origin(store.source, results.counted, left_out))
-    print(f"{summary['protocol']}: {points(summary['score'], summary['interval'])}")
-    print("  ".join(f"{name} {points(mean)}" for name, mean in summary["sub_scores"].items()))
-    if summary.get("extended_comfort_scenes") == 0:
-        print("No pairs of adjacent frames: extended comfort is left out, and the other weights sum to 14.")
+        results.write(out, about)
+    print("\n".join(lines))
+    print_caveats(results.caveats)
 
 
 def explain(
-    plans: Plans,
+    plans: PlansFile,
     scenes: Scenes,
     token: Annotated[str, Argument(help="The scene.")],
     metric: MetricOption = Metric.v2,
     traffic: TrafficOption = None,
     out: Annotated[Optional[Path], Option(help="A top-view picture to write: .png, .svg or .pdf.")] = None,
+    interval: Interval = None,
+    seed: Annotated[int, Option(min=1, help="Which seed of a submission.")] = 1,
 ) -> None:
     """Say which rules one plan fails, when, and against what.
 
     Example: w4s explain plans.npz prepared/navtest 0123456789abcdef --out why.png
     """
-    from world4scorer.evaluation.plans import load_plans
+    from world4scorer.evaluation.plans import Reading, load_plans
     from world4scorer.evaluation.results import default_traffic
     from world4scorer.pdm import explain as explaining
     from world4scorer.scene.store import open_scenes
@@ -63,8 +80,11 @@ def explain(
     if token not in store:
         raise InputError(f"{scenes} has no scene {token}.")
     chosen = traffic.value if traffic else default_traffic(store, metric.value)
-    explanation = explaining.explain(store[token], load_plans(plans, store, [token])[token], metric.value, chosen)
+    # This is where a wrong convention is looked into, so it is named and not refused.
+    loaded = load_plans(plans, store, [token], Reading(interval_s=interval, as_given=True, seed=seed))
+    explanation = explaining.explain(store[token], loaded.chosen[0][token], metric.value, chosen)
     print(explanation)
+    print_caveats(loaded.caveats)
     if out:
         from world4scorer.evaluation.picture import draw_explanation
 

@@ -3,11 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Optional
 
+from world4scorer.scene.caveats import Caveats
+
 
 def points(value: Optional[float], bounds: Optional[Sequence[float]] = None, sign: str = "") -> str:
     if value is None:
         return "-"
-    return f"{value:{sign}.2f}" + (f" [{bounds[0]:{sign}.2f}, {bounds[1]:{sign}.2f}]" if bounds else "")
+    text = f"{round(value, 2) + 0.0:{sign}.2f}"  # Adding zero keeps rounding noise from showing as -0.00.
+    return f"{text} [{points(bounds[0], sign=sign)}, {points(bounds[1], sign=sign)}]" if bounds else text
+
+
+def sub_scores(means: Mapping[str, Optional[float]], sign: str = "") -> str:
+    return "  ".join(f"{name} {points(mean, sign=sign)}" for name, mean in means.items())
+
+
+def print_caveats(caveats: Caveats, prefix: str = "") -> None:
+    for line in caveats.lines():
+        print(prefix + line)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -15,14 +27,30 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows)
 
 
+def provenance(source: Mapping[str, Any], scenes: int) -> str:
+    """Where the scenes came from."""
+    parts = [f"{scenes:,} scenes from {source['kind']}"]
+    if source.get("split"):
+        parts.append(f"split {source['split']}")
+    if source["cameras"] == "drawn":
+        parts.append("drawn cameras")
+    return ", ".join(parts)
+
+
 def origin(source: Mapping[str, Any], scenes: int, left_out: int = 0) -> str:
-    """Where the scenes came from, and how many are not in the score."""
-    parts = [f"{scenes:,} scenes from {source['kind']}", source.get("split") and f"split {source['split']}"]
-    parts.append(source["cameras"] == "drawn" and "drawn cameras")
-    missing = left_out + source.get("missing_scenes", 0)
-    parts.append(missing and f"PARTIAL: {missing:,} scenes are missing or left out")
-    parts.append(source.get("missing_logs") and f"PARTIAL: {source['missing_logs']:,} logs are missing")
-    return ", ".join(str(part) for part in parts if part)
+    """Where the scenes came from, and which are not among them."""
+    return ", ".join([provenance(source, scenes), *Caveats.of_source(source, left_out).lines()])
+
+
+def split_score(summary: Mapping[str, Any]) -> str:
+    """A score with its sub-scores, which in two stages belong to the stages."""
+    lines = [f"{summary['protocol']}: {points(summary['score'], summary['interval'])}"]
+    if "stage_one" not in summary:
+        return "\n".join([*lines, sub_scores(summary["sub_scores"])])
+    for stage in ("stage_one", "stage_two"):
+        score = f"{stage.replace('_', ' ')} {points(summary[stage])}"
+        lines.append(f"{score}: {sub_scores(summary[f'{stage}_sub_scores'])}")
+    return "\n".join(lines)
 
 
 def evaluation(results: Mapping[str, Any]) -> str:

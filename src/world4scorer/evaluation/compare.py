@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ import numpy as np
 from world4scorer.errors import InputError, some
 from world4scorer.evaluation.intervals import interval
 from world4scorer.files import read_document
+from world4scorer.readers.pickles import expecting
 from world4scorer.readers.result_files import (
+    BLANKS,
     SUMMARY_FORMAT,
     SUMMARY_VERSION,
     ResultFile,
@@ -19,7 +22,12 @@ from world4scorer.readers.result_files import (
     read_rows,
     summary_path,
 )
+from world4scorer.scene.caveats import Caveats
 from world4scorer.scene.store import SceneStore
+
+_NOISE_POINTS = 1e-4  # Two machines' scores agree to 1e-6, on the scale from 0 to 1.
+_STAGE_NAMES = ("stage one", "stage two")
+Points = dict[str, np.ndarray]  # The scenes' sub-scores and "score", from 0 to 100.
 
 
 class Difference(NamedTuple):
@@ -28,80 +36,125 @@ class Difference(NamedTuple):
     scenes: int
     first: float
     second: float
-    difference: float
     interval: list[float] | None
+    sub_scores: dict[str, float]  # Their differences.
+
+    @property
+    def difference(self) -> float:
+        return self.second - self.first
 
 
 class Comparison(NamedTuple):
     metric: str
-    means: dict[str, Difference]  # "all scenes", or each stage's plain mean.
-    totals: tuple[float, float] | None  # The two-stage scores, whose weights the files do not hold.
+    means: dict[str, Difference]  # By a name that is official only if the figure is.
     by_log: bool  # Otherwise scenes were resampled, which gives too narrow an interval.
-    sub_scores: dict[str, float]
-    moved: list[tuple[str, float, float, str]]  # Token, both scores, and the sub-scores that changed.
+    moved: list[tuple[str, float, float, str]]  # Token, both scores, and the sub-scores that changed. Most first.
     left_out: int
+    caveats: list[Caveats]  # Of the first file, and of the second.
 
 
-def compare(first: Path, second: Path, logs: Path | None = None, partial: bool = False, most: int = 10) -> Comparison:
+class _Summary(NamedTuple):
+    """What we write beside a result file. The devkit's files have none, and get the default."""
+
+    protocol: str = ""
+    logs: Mapping[str, str] = {}  # By token.
+    caveats: Caveats = Caveats()
+
+
+def compare(first: Path, second: Path, logs: Path | None = None, partial: bool = False) -> Comparison:
     """`logs` is a scene store, or a table with the columns token and log_name. Our own files bring theirs along."""
     files = a, b = read_results(first), read_results(second)
-    summaries = [
-        read_document(p, SUMMARY_FORMAT, SUMMARY_VERSION) for p in map(summary_path, (first, second)) if p.exists()
-    ]
-    kinds = [f"{file.metric}{'' if file.stages is None else ', two-stage'}" for file in files]
-    kinds = [summary["protocol"] for summary in summaries] if len(summaries) == 2 and kinds[0] == kinds[1] else kinds
+    summaries = [_read_summary(first), _read_summary(second)]
+    kinds = [file.metric if file.stages is None else f"{file.metric}, two-stage" for file in files]
+    if kinds[0] == kinds[1] and all(summary.protocol for summary in summaries):
+        kinds = [summary.protocol for summary in summaries]
     if kinds[0] != kinds[1]:
         raise InputError(f"{first} ({kinds[0]}) and {second} ({kinds[1]}) follow different protocols.")
-    for path, file in zip((first, second), files):
-        _warn_of_old_filter(path, file)
+    for path, file, summary in zip((first, second), files, summaries):
+        if not summary.protocol:
+            _warn_of_old_filter(path, file)
 
     rows = [{token: row for row, token in enumerate(f.tokens) if np.isfinite(f.values["score"][row])} for f in files]
     tokens = [token for token in rows[0] if token in rows[1]]
     unpaired = sorted({*a.tokens, *b.tokens}.difference(tokens))
     if not tokens or (unpaired and not partial):
-        hint = " Pass --partial to compare the rest." * bool(tokens)
+        hint = " Pass --partial to compare the rest." if tokens else ""
         raise InputError(
             f"{len(unpaired)} scenes are missing or invalid in {first} or {second}: {some(unpaired)}.{hint}"
         )
-    old, new = (
-        {name: 100 * v[[row[t] for t in tokens]] for name, v in f.values.items()} for f, row in zip(files, rows)
-    )
-    change = new["score"] - old["score"]
+    paired = [[row[token] for token in tokens] for row in rows]
+    old = {name: 100 * values[paired[0]] for name, values in a.values.items()}
+    new = {name: 100 * values[paired[1]] for name, values in b.values.items()}
 
-    known = (
-        _read_logs(logs)
-        if logs
-        else {t: log for summary in summaries for log, ts in summary["logs"].items() for t in ts}
-    )
-    if logs and (unknown := [token for token in tokens if token not in known]):
-        raise InputError(f"{logs} does not give the log of {len(unknown)} scenes: {some(unknown)}.")
-    owners, means = np.array([known.get(token, token) for token in tokens]), {}
-    stages = np.zeros(len(tokens), int) if a.stages is None else a.stages[[rows[0][token] for token in tokens]]
-    for stage in np.unique(stages):
-        part, name = stages == stage, "all scenes" if a.stages is None else ("stage one", "stage two")[stage]
-        before, after = float(old["score"][part].mean()), float(new["score"][part].mean())
-        means[name] = Difference(
-            int(part.sum()), before, after, after - before, interval(change[part], owners[part].tolist())
-        )
-
-    subs = {name: new[name] - old[name] for name in old if name != "score"}
-    moved = [
-        (tokens[row], old["score"][row], new["score"][row], ", ".join(n for n, d in subs.items() if abs(d[row]) > 1))
-        for row in np.argsort(-np.abs(change), kind="stable")[:most]
-        if change[row]
-    ]
-    totals = (
-        (100 * a.total, 100 * b.total) if a.stages is not None and a.total is not None and b.total is not None else None
-    )
-    sub_means = {name: float(np.nanmean(values)) for name, values in subs.items() if np.isfinite(values).any()}
-    return Comparison(a.metric, means, totals, all(token in known for token in tokens), sub_means, moved, len(unpaired))
+    known = _read_logs(logs, tokens) if logs else {**summaries[0].logs, **summaries[1].logs}
+    owners = np.array([known.get(token, token) for token in tokens])
+    if a.stages is None:
+        name = "shared scenes" if unpaired else "all scenes"
+        means = {name: _plain_mean(old, new, owners, np.full(len(tokens), True))}
+    else:
+        stages = a.stages[paired[0]]
+        plain = {int(stage): _plain_mean(old, new, owners, stages == stage) for stage in np.unique(stages)}
+        means = _two_stage_means(a, b, plain, same_scenes=not unpaired)
+    by_log = all(token in known for token in tokens)
+    caveats = [summary.caveats for summary in summaries]
+    return Comparison(a.metric, means, by_log, _moved(tokens, old, new), len(unpaired), caveats)
 
 
-def _read_logs(path: Path) -> dict[str, str]:
+def _plain_mean(old: Points, new: Points, logs: np.ndarray, chosen: np.ndarray) -> Difference:
+    changes = {name: new[name][chosen] - old[name][chosen] for name in old}
+    bounds = interval(changes.pop("score"), logs[chosen])
+    sub_scores = {name: float(np.nanmean(change)) for name, change in changes.items() if np.isfinite(change).any()}
+    before, after = float(old["score"][chosen].mean()), float(new["score"][chosen].mean())
+    return Difference(int(chosen.sum()), before, after, bounds, sub_scores)
+
+
+def _two_stage_means(
+    a: ResultFile, b: ResultFile, plain: dict[int, Difference], same_scenes: bool
+) -> dict[str, Difference]:
+    """The files' own rows, since the scenes' rows lack the weights. Failing that, plain means that say so."""
+    if not (same_scenes and len(plain) == 2 and a.stage_rows and b.stage_rows):
+        return {f"plain mean of {('first', 'second')[stage]}-stage scenes": mean for stage, mean in plain.items()}
+    means = {}
+    for name, mean, old, new in zip(_STAGE_NAMES, plain.values(), a.stage_rows, b.stage_rows):
+        before, after = 100 * old["score"], 100 * new["score"]
+        # The plain mean's interval holds only where the official figure is that mean, as stage one's normally is.
+        unweighted = np.allclose([before, after], [mean.first, mean.second], rtol=0, atol=_NOISE_POINTS)
+        sub_scores = {sub: 100 * (new[sub] - old[sub]) for sub in mean.sub_scores}
+        means[name] = Difference(mean.scenes, before, after, mean.interval if unweighted else None, sub_scores)
+    if a.total is not None and b.total is not None:
+        means["two-stage score"] = Difference(len(a.tokens), 100 * a.total, 100 * b.total, None, {})
+    return means
+
+
+def _moved(tokens: list[str], old: Points, new: Points) -> list[tuple[str, float, float, str]]:
+    changes = {name: np.abs(new[name] - old[name]) for name in old}
+    change = changes.pop("score")
+    moved = []
+    for row in np.argsort(-change, kind="stable")[: (change > _NOISE_POINTS).sum()]:
+        causes = ", ".join(name for name, sub_change in changes.items() if sub_change[row] > 1)
+        moved.append((tokens[row], old["score"][row], new["score"][row], causes))
+    return moved
+
+
+def _read_summary(table: Path) -> _Summary:
+    path = summary_path(table)
+    if not path.exists():
+        return _Summary()
+    summary = read_document(path, SUMMARY_FORMAT, SUMMARY_VERSION)
+    with expecting(path, "a score summary"):
+        logs = {token: log for log, tokens in summary["logs"].items() for token in tokens}
+        return _Summary(summary["protocol"], logs, Caveats.of_result(summary))
+
+
+def _read_logs(path: Path, tokens: list[str]) -> dict[str, str]:
     if path.is_dir():
         store = SceneStore(path)
-        return {token: store.entry(token).name for token in store}
-    return {row["token"]: row["log_name"] for row in read_rows(path, "log_name")}
+        logs = {token: store.entry(token).name for token in store}
+    else:
+        logs = {row["token"]: row["log_name"] for row in read_rows(path, "log_name")}
+    if unknown := [token for token in tokens if logs.get(token, "").lower() in BLANKS]:
+        raise InputError(f"{path} does not give the log of {len(unknown)} scenes: {some(unknown)}.")
+    return logs
 
 
 def _warn_of_old_filter(path: Path, file: ResultFile) -> None:
@@ -111,10 +164,13 @@ def _warn_of_old_filter(path: Path, file: ResultFile) -> None:
     v = file.values
     weighted = 5 * v["ep"] + 5 * v["ttc"] + 2 * v["lk"] + 2 * v["comfort"] + 2 * np.nan_to_num(v["ec"])
     formula = v["nc"] * v["dac"] * v["ddc"] * v["tlc"] * weighted / np.where(np.isnan(v["ec"]), 14, 16)
-    if (short := v["score"] < formula - 0.02).any():  # The smallest effect is 2/16; the margin allows for rounding.
+    shortfall, of_what = formula - v["score"], "on the mean"
+    if file.stages is not None:
+        shortfall, of_what = shortfall[file.stages == 0], "of stage one, the only stage that the filter touches"
+    if (short := shortfall > 0.02).any():  # The smallest effect is 2/16; the margin allows for rounding.
         warnings.warn(
             f"{path} was made before NAVSIM's human-filter fix of September 2025: {short.sum()} scores fall short of "
-            f"their own sub-scores, by {100 * np.nanmean(formula - v['score']):.2f} points on the mean. It does not "
+            f"their own sub-scores, by {100 * np.nanmean(shortfall):.2f} points {of_what}. It does not "
             "compare with later results.",
             stacklevel=3,
         )

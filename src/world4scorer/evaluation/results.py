@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from world4scorer.readers.result_files import (
     summary_path,
     write_rows,
 )
+from world4scorer.scene.caveats import Caveats
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.store import SceneStore, group_tokens
 
@@ -47,6 +48,7 @@ class Results:
     units: dict[str, np.ndarray]
     unit_logs: list[str]
     counted: int  # The scenes that reach the split's score: in two stages, those of whole groups.
+    caveats: Caveats
     stages: tuple[dict[str, float], dict[str, float]] | None = None  # Each stage's means.
     second_stage: np.ndarray | None = None  # bool (scenes,)
 
@@ -61,13 +63,20 @@ class Results:
     def summary(self) -> dict[str, Any]:
         """Scores from 0 to 100."""
         bounds = interval(100 * self.units["score"], self.unit_logs)
-        means = {name: None if np.isnan(mean) else 100 * mean for name, mean in _means(self.units).items()}
+        means = _points(_means(self.units))
         summary = {"protocol": self.protocol, "scenes": self.counted, "score": means.pop("score"), "interval": bounds}
         if self.metric == "v2":
             summary["extended_comfort_scenes"] = int(np.isfinite(self.values["ec"]).sum())
         if self.stages:
-            summary.update(stage_one=100 * self.stages[0]["score"], stage_two=100 * self.stages[1]["score"])
-        return {**summary, "sub_scores": means}
+            for name, stage in zip(("stage_one", "stage_two"), map(_points, self.stages)):
+                summary[name] = stage.pop("score")
+                summary[f"{name}_sub_scores"] = stage
+            means = dict.fromkeys(means)  # Only the stages have sub-scores. Their products mean nothing.
+        return {**summary, "sub_scores": means, "caveats": self.caveats.to_json()}
+
+    def with_caveats(self, caveats: Caveats) -> Results:
+        """Adds those of the plans or the planner to those of the scenes."""
+        return replace(self, caveats=self.caveats | caveats)
 
     def write(self, path: Path, about: Mapping[str, Any]) -> None:
         """The official CSV and, since that has no room for them, the protocol and the logs in a file beside it."""
@@ -132,8 +141,11 @@ def score_split(store: SceneStore, plans: Mapping[str, np.ndarray], metric: str,
 
     values = {name: extended if name == "ec" else verdicts[name] for name in COLUMNS[metric]}
     values["score"] = with_extended_comfort(verdicts, extended)
+    counted = len(set().union(*map(group_tokens, groups))) if two_stage else len(tokens)
+    caveats = Caveats.of_source(store.source, left_out=max(len(scored_tokens(store, metric)) - counted, 0))
+    caveats |= Caveats(no_extended_comfort=metric == "v2" and bool(np.isnan(extended).all()))
     if not two_stage:
-        return Results(metric, traffic, tokens, logs, values, values, logs, len(tokens))
+        return Results(metric, traffic, tokens, logs, values, values, logs, counted, caveats)
     sides = [(group[side], [pair[side] for pair in group[2]]) for group in groups for side in (0, 1)]
     weights = [_follow_up_weights(store, plans[first], first, follow_ups) for first, follow_ups in sides]
     one = {name: column[[rows[first] for first, _ in sides]] for name, column in values.items()}
@@ -143,10 +155,27 @@ def score_split(store: SceneStore, plans: Mapping[str, np.ndarray], metric: str,
     }
     units, unit_logs = {name: one[name] * two[name] for name in values}, [logs[rows[first]] for first, _ in sides]
     second_stage = np.array([store[token].synthetic for token in tokens])
-    counted = len(set().union(*map(group_tokens, groups)))
-    return Results(
-        metric, traffic, tokens, logs, values, units, unit_logs, counted, (_means(one), _means(two)), second_stage
-    )
+    stages = _means(one), _means(two)
+    return Results(metric, traffic, tokens, logs, values, units, unit_logs, counted, caveats, stages, second_stage)
+
+
+def mean_of_seeds(seeds: Sequence[Results]) -> Results:
+    """Of results on the same scenes: each scene's mean, and so the mean of the seeds' scores."""
+
+    def mean(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return {name: np.mean([table[name] for table in tables], axis=0) for name in tables[0]}
+
+    values, units = mean([seed.values for seed in seeds]), mean([seed.units for seed in seeds])
+    staged = [seed.stages for seed in seeds if seed.stages]
+    stages = (mean([one for one, _ in staged]), mean([two for _, two in staged])) if staged else None
+    return replace(seeds[0], values=values, units=units, stages=stages)
+
+
+def best_in_pools(store: SceneStore, pools: Mapping[str, np.ndarray], metric: str, traffic: str) -> float:
+    """The plain mean of each scene's best true score, from 0 to 100. Extended comfort, which needs a choice, is out."""
+    scenes = track(pools.items(), "Scoring the pools")
+    best = [Judge(store[token], metric, traffic).verdicts(pool)["score"].max() for token, pool in scenes]
+    return 100 * float(np.mean(best))
 
 
 def _whole_groups(store: SceneStore, rows: Mapping[str, int]) -> list[Any]:
@@ -162,6 +191,10 @@ def _follow_up_weights(store: SceneStore, plan: np.ndarray, first: str, follow_u
     squares_m2 = np.array([((store[token].pose[:2] - end) ** 2).sum() for token in follow_ups])
     weights = np.exp(-squares_m2 / (2 * FOLLOW_UP_VARIANCE_M2))
     return weights / weights.sum() if weights.sum() > 1e-8 else np.full(len(weights), 1 / len(weights))
+
+
+def _points(means: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: None if np.isnan(mean) else 100 * mean for name, mean in means.items()}
 
 
 def _means(values: Mapping[str, np.ndarray]) -> dict[str, float]:

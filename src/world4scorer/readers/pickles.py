@@ -82,6 +82,17 @@ def _array(values: list[Any], dtype: str = "float64") -> np.ndarray:
     return np.array(values, {"float32": np.float32, "float64": np.float64}[dtype])
 
 
+def _path(*parts: str) -> str:
+    return "/".join(parts)
+
+
+# Other versions of Python and NumPy give these modules other names.
+_RENAMED = {
+    "__builtin__": "builtins",
+    "pathlib._local": "pathlib",
+    "numpy._core.multiarray": "numpy.core.multiarray",
+    "numpy._core.numeric": "numpy.core.numeric",
+}
 _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): lambda shape, code, data: _from_buffer(data, _Dtype(code.lstrip("<|")), shape, "C"),
@@ -91,9 +102,11 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy.core.numeric", "_frombuffer"): _from_buffer,
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
     ("collections", "OrderedDict"): OrderedDict,
+    ("collections", "defaultdict"): lambda *_: {},
+    ("builtins", "dict"): "dict",  # These two are only ever a defaultdict's factory.
+    ("builtins", "list"): "list",
     ("builtins", "set"): set,
-    ("pathlib", "PosixPath"): lambda *parts: "/".join(parts),
-    ("pathlib._local", "PosixPath"): lambda *parts: "/".join(parts),
+    **{("pathlib", name): _path for name in ("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")},
     ("shapely.io", "from_wkb"): lambda data: data,
 }
 
@@ -102,7 +115,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(("nuplan.", "navsim.")):
             return Record
-        key = (module.replace("numpy._core", "numpy.core"), name)
+        key = (_RENAMED.get(module, module), name)
         if key not in _ALLOWED:
             raise pickle.UnpicklingError(f"it refers to {module}.{name}, which is not data and was not run")
         return _ALLOWED[key]

@@ -6,6 +6,7 @@ import csv
 import gzip
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ TWO_STAGE_ROWS = ("extended_pdm_score_stage_one", "extended_pdm_score_stage_two"
 SUMMARY_FORMAT, SUMMARY_VERSION = "score summary", 1
 MAX_BYTES = 256 << 20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none")  # How programs write an empty cell.
+_FALSE = ("false", "0", "0.0", "f", "n", "no")
 _ROUNDED_TOKEN = re.compile(r"\d([.,]\d+)?E\+\d+")
 
 
@@ -45,7 +48,8 @@ class ResultFile(NamedTuple):
     tokens: list[str]
     values: dict[str, np.ndarray]  # By our names, and "score". NaN where a cell is empty or the scene is invalid.
     stages: np.ndarray | None  # In a two-stage file, each scene's stage: 0 or 1.
-    total: float | None  # The last summary row's score.
+    total: float | None  # The score of the row that sums up the whole file.
+    stage_rows: list[dict[str, float]]  # A two-stage file's own row for each stage, by our names. Empty without both.
 
 
 def summary_path(csv_path: Path) -> Path:
@@ -83,6 +87,8 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
     header, rows = [name.lower() for name in table[0]], {}
     if missing := [name for name in ("token", *needed) if header.count(name) != 1]:
         raise InputError(f"{path} needs exactly one column {missing[0]!r}.")
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise InputError(f"{path} has the column {repeated[0]!r} twice.")
     for number, cells in enumerate(table[1:], start + 2):
         if not any(cells):
             continue
@@ -103,17 +109,20 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
 def _number(text: str) -> float:
     """NaN for an empty cell, and -1 for one that holds no number."""
     try:  # Scores run from 0 to 1, so a comma can only be decimal.
-        return math.nan if text.lower() in ("", "na") else float(text.replace(",", "."))
+        return math.nan if text.lower() in BLANKS else float(text.replace(",", "."))
     except ValueError:
         return -1.0
 
 
 def read_results(path: Path) -> ResultFile:
-    rows = read_rows(path, "score")
-    summaries = [row for row in rows if row["token"] in (*AVERAGE_ROWS.values(), *TWO_STAGE_ROWS)]
-    rows = [row for row in rows if row not in summaries]
+    rows = read_rows(path)
+    summaries = {row["token"]: row for row in rows if row["token"] in (*AVERAGE_ROWS.values(), *TWO_STAGE_ROWS)}
+    rows = [row for row in rows if row["token"] not in summaries]
     if not rows:
         raise InputError(f"{path} has no scenes.")
+    invalid = np.array([row.get("valid", "").lower() in _FALSE for row in rows])
+    if invalid.all():
+        raise InputError(f"{path} has no scores: all its {len(rows)} scenes are invalid. The run's log says why.")
     suffixes = STAGES if _SHARED["nc"] + STAGES[0] in rows[0] else ("",)
     metric = "v2" if COLUMNS["v2"]["lk"] + suffixes[0] in rows[0] else "v1"
 
@@ -129,8 +138,13 @@ def read_results(path: Path) -> ResultFile:
         return found
 
     names = {ours: [theirs + suffix for suffix in suffixes] for ours, theirs in COLUMNS[metric].items()}
-    invalid = np.array([row.get("valid", "").lower() in ("false", "0") for row in rows])
     values = {ours: numbers(rows, invalid, *cells) for ours, cells in {**names, "score": ["score"]}.items()}
     stages = np.array([bool(row[names["nc"][-1]]) for row in rows], dtype=int) if len(suffixes) > 1 else None
-    totals = numbers([row for row in summaries if row["token"] not in TWO_STAGE_ROWS[:2]], False, "score").tolist()
-    return ResultFile(metric, [row["token"] for row in rows], values, stages, totals[0] if totals else None)
+    overall = [row for token, row in summaries.items() if token not in TWO_STAGE_ROWS[:2]]
+    total = numbers(overall, False, "score").tolist()[0] if overall else None
+    stage_rows = []
+    if stages is not None and all(name in summaries for name in TWO_STAGE_ROWS[:2]):
+        for name, suffix in zip(TWO_STAGE_ROWS, STAGES):
+            columns = {**{ours: theirs + suffix for ours, theirs in COLUMNS[metric].items()}, "score": "score"}
+            stage_rows.append({ours: numbers([summaries[name]], False, cell).item() for ours, cell in columns.items()})
+    return ResultFile(metric, [row["token"] for row in rows], values, stages, total, stage_rows)

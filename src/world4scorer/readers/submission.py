@@ -2,56 +2,89 @@
 
 from __future__ import annotations
 
+import json
 import pickle
 import struct
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from world4scorer.errors import InputError
+from world4scorer.errors import InputError, some
 from world4scorer.files import atomic, read_json
-from world4scorer.readers.pickles import expecting, load_pickle
+from world4scorer.readers.pickles import Record, expecting, load_pickle
+from world4scorer.scene.caveats import Caveats
 
 TEAM_FIELDS = ("team_name", "authors", "email", "institution", "country / region")
 V1_KEY, STAGE_KEYS = "predictions", ("first_stage_predictions", "second_stage_predictions")
+_CAVEATS_KEY = (
+    "world4scorer_caveats"  # JSON text, written only if there are any. The devkit reads its own keys by name.
+)
+
+
+class Trajectory(NamedTuple):
+    """A plan as a file has it, not yet checked."""
+
+    poses: Any
+    interval_s: float | None = None  # Between two poses, and before the first. None if the file does not say.
 
 
 class Submission(NamedTuple):
     team: dict[str, Any]
-    predictions: dict[str, list[dict[str, np.ndarray]]]  # V1_KEY or STAGE_KEYS, then one dictionary per seed.
+    predictions: dict[str, list[dict[str, Trajectory]]]  # V1_KEY or STAGE_KEYS, then one dictionary per seed.
+    caveats: Caveats = Caveats()
+    flaws: tuple[str, ...] = ()  # What we could read, and the leaderboard's server cannot.
 
 
 def read_submission(path: Path) -> Submission:
-    content = load_pickle(path)
+    return as_submission(load_pickle(path), path)
+
+
+def is_submission(content: Any) -> bool:
+    return isinstance(content, dict) and any(key in content for key in (V1_KEY, *STAGE_KEYS))
+
+
+def as_submission(content: Any, path: Path) -> Submission:
     with expecting(path, "a NAVSIM submission"):
-        if not isinstance(content, dict):
-            raise TypeError(f"it holds a {type(content).__name__} instead of a dictionary")
-        keys = STAGE_KEYS if any(key in content for key in STAGE_KEYS) else (V1_KEY,)
-        predictions = {}
-        for key in keys:
-            if not isinstance(content[key], list) or not content[key]:
-                raise TypeError(f"{key} must be a list with one dictionary of token -> Trajectory")
-            predictions[key] = [
-                {str(token): _poses(token, value) for token, value in seed.items()} for seed in content[key]
-            ]
-        return Submission({field: content[field] for field in TEAM_FIELDS if field in content}, predictions)
+        if not is_submission(content):
+            raise TypeError(f"it is not a dictionary with {V1_KEY} or {STAGE_KEYS[0]}. `w4s submit` makes one of plans")
+        predictions, flaws = {}, []
+        for key in STAGE_KEYS if any(key in content for key in STAGE_KEYS) else (V1_KEY,):
+            seeds = content[key]
+            if isinstance(seeds, dict):
+                flaws.append(f"{key} is one dictionary, as in the 2024 challenge, instead of a list of them")
+                seeds = [seeds]
+            if not (isinstance(seeds, list) and seeds and all(isinstance(seed, dict) for seed in seeds)):
+                raise TypeError(f"{key} must be a list with one dictionary of token -> Trajectory for each seed")
+            if any("token" in seed for seed in seeds):
+                raise TypeError(f"{key} holds records; save that list alone, or a dictionary of token -> poses")
+            if bare := [str(token) for seed in seeds for token, plan in seed.items() if not isinstance(plan, Record)]:
+                flaws.append(f"{key} has plans that are not a navsim Trajectory: {some(bare)}")
+            predictions[key] = [{str(token): as_trajectory(plan) for token, plan in seed.items()} for seed in seeds]
+        team = {field: content[field] for field in TEAM_FIELDS if field in content}
+        caveats = Caveats.from_json(json.loads(content.get(_CAVEATS_KEY, "{}")))
+        return Submission(team, predictions, caveats, tuple(flaws))
 
 
-def _poses(token: str, trajectory: Any) -> np.ndarray:
-    if not hasattr(trajectory, "poses"):
-        raise TypeError(f"the plan for {token} is not a navsim Trajectory")
-    if trajectory.trajectory_sampling.time_horizon != 4:
-        raise ValueError(f"the plan for {token} covers {trajectory.trajectory_sampling.time_horizon} s instead of 4")
-    return np.asarray(trajectory.poses)
+def as_trajectory(plan: Any) -> Trajectory:
+    """From the devkit's Trajectory, or from the poses alone."""
+    if not isinstance(plan, Record):
+        return Trajectory(plan)
+    return Trajectory(plan.poses, float(plan.trajectory_sampling.interval_length))
 
 
 def read_team(path: Path) -> dict[str, str]:
-    team = read_json(path)
+    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+            raise ValueError(f"it has {repeated[0]!r} twice")
+        return dict(pairs)
+
+    team = read_json(path, object_pairs_hook=unique_keys)
     if missing := missing_team_fields(team if isinstance(team, dict) else {}):
         raise InputError(f"{path} must be a JSON object with text for {', '.join(map(repr, missing))}.")
-    return {field: team[field] for field in TEAM_FIELDS}
+    return {field: team[field].strip() for field in TEAM_FIELDS}
 
 
 def missing_team_fields(team: Mapping[str, Any]) -> list[str]:
@@ -60,16 +93,19 @@ def missing_team_fields(team: Mapping[str, Any]) -> list[str]:
 
 def write_submission(path: Path, submission: Submission) -> None:
     """Written opcode by opcode, since `pickle` would need the devkit's classes and its NumPy 1.23 to be installed."""
+    content = {**submission.team, **submission.predictions}
+    if caveats := submission.caveats.to_json():
+        content[_CAVEATS_KEY] = json.dumps(caveats)
     with atomic(path) as temporary:
-        temporary.write_bytes(
-            pickle.PROTO + b"\x04" + _encode({**submission.team, **submission.predictions}) + pickle.STOP
-        )
+        temporary.write_bytes(pickle.PROTO + b"\x04" + _encode(content) + pickle.STOP)
 
 
 def _encode(value: Any) -> bytes:
-    if isinstance(value, np.ndarray):
-        poses = _name("numpy", "array") + _encode(value.astype(np.float32).tolist()) + _encode("float32")
-        sampling = {"num_poses": len(value), "time_horizon": 4.0, "interval_length": 4.0 / len(value)}
+    if isinstance(value, Trajectory):
+        rows = np.asarray(value.poses, np.float32).tolist()
+        poses = _name("numpy", "array") + _encode(rows) + _encode("float32")
+        interval_s = value.interval_s or 0.5
+        sampling = {"num_poses": len(rows), "time_horizon": len(rows) * interval_s, "interval_length": interval_s}
         fields = {
             "poses": poses + pickle.TUPLE2 + pickle.REDUCE,
             "trajectory_sampling": _object(
