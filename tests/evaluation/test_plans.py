@@ -108,6 +108,12 @@ def test_plans_that_are_only_poor_are_taken(official):
         assert likely_mistake({token: planner(scene) for token, scene in scenes.items()}, scenes) == ""
 
 
+def test_jerky_plans_are_taken(generated):
+    scenes, arrays = generated[0], dict(np.load(generated[1].parent / "trajectories.npz"))
+    plans = arrays["trajectories"][arrays["kinds"] == "jerky"].astype(float)
+    assert likely_mistake(dict(zip(arrays["tokens"], plans)), scenes) == ""
+
+
 def test_no_plan_of_a_published_planner_is_doubted(shared):
     plans = np.load(shared("real/navsim_results/v1_small_run_trajectories.npz"))["poses"].astype(float)
     assert {heading_mistake(plan[None]) for plan in plans} == {""}
@@ -212,6 +218,12 @@ def test_all_bad_plans_are_named_or_counted_as_missing(score):
     for part in ("2 of 3 plans", "30bd85c43acb9bd7 has shape (7, 3)", "6f2623394883e7c0 is not an array"):
         assert part in error
     assert "PARTIAL: 2 scenes" in score("one_malformed.json", "--partial")[1]
+
+
+@pytest.mark.parametrize("value", ['"2.522"', '"n/a"', "null", "NaN", "Infinity", "2,522"])
+def test_a_value_that_is_no_number_is_never_scored(score, cases, tmp_path, value):
+    (tmp_path / "a.json").write_text((cases / "plans/right.json").read_text().replace("2.522", value))
+    assert "1 of 3 plans cannot be used: the plan for fdb35806fe6c1ad0" in score(tmp_path / "a.json")[0]
 
 
 def test_explain_names_zero_headings(prepared, cases, w4s_command):

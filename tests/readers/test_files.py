@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from collections import defaultdict
 from pathlib import PureWindowsPath
 
@@ -134,6 +135,13 @@ def test_result_tables_saved_again(table, resave):
     assert results.values["ep"].tolist() == [0.25, 1]
 
 
+@pytest.mark.parametrize("blank", ["NA", "nan", "#N/A"])
+def test_written_blanks_do_not_change_a_scenes_stage(cases, tmp_path, blank):
+    original = cases / "results/two_stage_a.csv"
+    (tmp_path / "a.csv").write_text(re.sub(r"(?<=,)(?=,)", blank, original.read_text()))
+    np.testing.assert_equal(read_results(tmp_path / "a.csv"), read_results(original))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -141,6 +149,7 @@ def test_result_tables_saved_again(table, resave):
         ("'=1+1", TOKENS[0], "again"),
         ("0.25", "25", "from 0 to 1"),
         ("ego_progress", "x", "no column 'ego_progress'"),
+        ("True,0.25", "True,n/a", "has a score but no no_at_fault_collisions"),
         ("comfort", "score", "column 'score' twice"),
         (",0.25\n", "\n", "has 9 cells"),
     ],

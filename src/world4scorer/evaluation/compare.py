@@ -14,7 +14,6 @@ from world4scorer.evaluation.intervals import interval
 from world4scorer.files import read_document
 from world4scorer.readers.pickles import expecting
 from world4scorer.readers.result_files import (
-    BLANKS,
     SUMMARY_FORMAT,
     SUMMARY_VERSION,
     ResultFile,
@@ -152,7 +151,7 @@ def _read_logs(path: Path, tokens: list[str]) -> dict[str, str]:
         logs = {token: store.entry(token).name for token in store}
     else:
         logs = {row["token"]: row["log_name"] for row in read_rows(path, "log_name")}
-    if unknown := [token for token in tokens if logs.get(token, "").lower() in BLANKS]:
+    if unknown := [token for token in tokens if not logs.get(token)]:
         raise InputError(f"{path} does not give the log of {len(unknown)} scenes: {some(unknown)}.")
     return logs
 

@@ -44,14 +44,14 @@ def likely_mistake(plans: Mapping[str, np.ndarray], store: SceneStore) -> str:
 
 
 def position_mistake(plans: np.ndarray, velocity_mps: np.ndarray) -> str:
-    """Judges the first second of plans (n, 8, 3) by the ego's velocity (n, 2)."""
+    """Judges the first poses of plans (n, 8, 3) by the ego's velocity (n, 2)."""
     moving = np.linalg.norm(velocity_mps, axis=1) > _MOVING_MPS
     # As complex numbers, a step divided by the expected one is 1 when it is right, and 1j when it is turned left.
-    points = plans[moving, :2, 0] + 1j * plans[moving, :2, 1]
+    points = plans[moving, :3, 0] + 1j * plans[moving, :3, 1]
     expected = FRAME_S * (velocity_mps[moving, 0] + 1j * velocity_mps[moving, 1])
     first_step = points[:, 0] / expected
-    # The first two steps' lengths, as multiples of the expected one. Unlike their directions, these hold in a bend.
-    first, second = np.abs(first_step), np.abs((points[:, 1] - points[:, 0]) / expected)
+    # The first steps' lengths, as multiples of the expected one. Unlike their directions, these hold in a bend.
+    first, second, third = np.abs(np.diff(points, prepend=0).T / expected)
     second_is_right = np.abs(second - 1) < 0.4
 
     if _mostly((first < 0.05) & second_is_right):
@@ -64,7 +64,8 @@ def position_mistake(plans: np.ndarray, velocity_mps: np.ndarray) -> str:
     if _mostly((np.abs(first - 1) < 0.2) & (second < 0.25), _FEWEST):
         return "their second pose is where the first is, so they probably hold steps instead of positions"
     ahead_m = (first - second) * np.abs(expected)
-    if _mostly((np.abs(ahead_m - _AXLE_TO_CENTRE_M) < 0.45) & second_is_right, _FEWEST):
+    then_steady = second_is_right & (np.abs(third - second) < 0.2)
+    if _mostly((np.abs(ahead_m - _AXLE_TO_CENTRE_M) < 0.45) & then_steady, _FEWEST):
         return "they start about 1.5 m too far ahead, so they probably follow the car's centre instead of its rear axle"
     scale = float(np.median(first)) if moving.any() else 1.0
     scaled = (np.abs(first - scale) < 0.25 * scale) & (np.abs(second - scale) < 0.4 * scale)

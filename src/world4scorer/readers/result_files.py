@@ -38,7 +38,7 @@ TWO_STAGE_ROWS = ("extended_pdm_score_stage_one", "extended_pdm_score_stage_two"
 SUMMARY_FORMAT, SUMMARY_VERSION = "score summary", 1
 MAX_BYTES = 256 << 20
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none")  # How programs write an empty cell.
+_BLANKS = ("na", "n/a", "#n/a", "nan", "null", "none")  # How programs write an empty cell.
 _FALSE = ("false", "0", "0.0", "f", "n", "no")
 _ROUNDED_TOKEN = re.compile(r"\d([.,]\d+)?E\+\d+")
 
@@ -67,7 +67,7 @@ def write_rows(path: Path, columns: Sequence[str], rows: Iterable[tuple[str, Map
 
 
 def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
-    """A table with a `token` column, as the devkit or a spreadsheet saved it."""
+    """A table with a `token` column, as the devkit or a spreadsheet saved it. Cells such as NA become empty."""
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
             text = file.read(MAX_BYTES + 1)
@@ -95,7 +95,9 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
         if len(cells) < max(k + 1 for k, name in enumerate(header) if name) or any(cells[len(header) :]):
             raise InputError(f"Line {number} of {path} has {len(cells)} cells; the header has {len(header)}.")
         row = dict(zip(header, cells + [""] * len(header)))
-        token = row["token"] = row["token"].removeprefix("'")
+        token = row["token"].removeprefix("'")
+        row = {name: "" if cell.lower() in _BLANKS else cell for name, cell in row.items()}
+        row["token"] = token
         if _ROUNDED_TOKEN.fullmatch(token):
             raise InputError(
                 f"Line {number} of {path} has the token {token}, which a spreadsheet has rounded as a number."
@@ -109,7 +111,7 @@ def read_rows(path: Path, *needed: str) -> list[dict[str, str]]:
 def _number(text: str) -> float:
     """NaN for an empty cell, and -1 for one that holds no number."""
     try:  # Scores run from 0 to 1, so a comma can only be decimal.
-        return math.nan if text.lower() in BLANKS else float(text.replace(",", "."))
+        return float(text.replace(",", ".")) if text else math.nan
     except ValueError:
         return -1.0
 
@@ -139,6 +141,9 @@ def read_results(path: Path) -> ResultFile:
 
     names = {ours: [theirs + suffix for suffix in suffixes] for ours, theirs in COLUMNS[metric].items()}
     values = {ours: numbers(rows, invalid, *cells) for ours, cells in {**names, "score": ["score"]}.items()}
+    for ours in (name for name in names if name != "ec"):  # A frame that follows no other has no extended comfort.
+        for k in np.flatnonzero(np.isnan(values[ours]) & np.isfinite(values["score"])):
+            raise InputError(f"In {path}, {rows[k]['token']} has a score but no {COLUMNS[metric][ours]}.")
     stages = np.array([bool(row[names["nc"][-1]]) for row in rows], dtype=int) if len(suffixes) > 1 else None
     overall = [row for token, row in summaries.items() if token not in TWO_STAGE_ROWS[:2]]
     total = numbers(overall, False, "score").tolist()[0] if overall else None
