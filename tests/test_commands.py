@@ -25,7 +25,7 @@ def test_the_demo_runs_and_finds_its_work_done_even_after_a_move(tmp_path, w4s_c
     assert {"world4scorer", "blind", "constant_velocity", "human"} <= json.loads(results)["planners"].keys()
     assert len(w4s.open_scenes(tmp_path / "scenes")) == 10
     assert "recipe spatial" in (tmp_path / "report.html").read_text()
-    assert "(recipe spatial)" in w4s_command(*command, "--recipe", "paper")[0]
+    assert "made with other recipe" in w4s_command(*command, "--recipe", "paper")[0]
     assert (tmp_path / "report.html").stat().st_size > 50_000
     assert w4s_command(*command)[0] == 0
     assert (tmp_path / "results.json").read_text() == results

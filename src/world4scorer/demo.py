@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import time
 from dataclasses import replace
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from world4scorer.driving.run import EXPERT, drive
-from world4scorer.errors import InputError
-from world4scorer.evaluation.evaluate import INDEX, evaluate
-from world4scorer.files import atomic, exclusive, read_document, read_json, write_document
+from world4scorer.evaluation.evaluate import evaluate
+from world4scorer.evaluation.folder import INDEX
+from world4scorer.files import atomic
+from world4scorer.outputs import JobRecord, Kind, open_output, read_earlier_index
 from world4scorer.prepare.run import prepare
+from world4scorer.prepare.sources import MARKER as TOWN_MARKER
 from world4scorer.prepare.sources import Options
 from world4scorer.progress import note
 from world4scorer.report.page import write_report
@@ -22,7 +25,9 @@ from world4scorer.town.dataset import TownPlan, make_towns
 from world4scorer.training.run import train
 from world4scorer.workers import head_start, usable_cores
 
-MARKER, FORMAT, VERSION = "demo.json", "demo", 1
+REPORT = "report.html"
+# Each stage guards its own folder. The demo also lists the first file of the first, so as to be guarded from the start.
+_GUARD = f"town/{TOWN_MARKER}"
 ROUTES = 10
 # Each stage, and its usual share of the time.
 _STAGES = (
@@ -52,46 +57,48 @@ class _Clock:
         self._stage, self._since = self._stage + 1, time.monotonic()
 
 
-def _claim(out: Path, job: dict[str, Any]) -> None:
-    if (out / MARKER).exists():
-        earlier = read_document(out / MARKER, FORMAT, VERSION)["job"]
-        if {**earlier, "settings": Settings.from_json(earlier["settings"]).to_json()} != job:
-            recipe = earlier["settings"]["recipe"]["name"]
-            raise InputError(
-                f"{out} holds a demo with other settings (recipe {recipe}). Choose another folder with --out."
-            )
-    elif any(out.glob("[!.]*")):
-        raise InputError(f"{out} is not empty. Choose a new folder with --out.")
-    write_document(out / MARKER, FORMAT, VERSION, {"job": job})
+def _job(settings: Settings, scenes: int) -> dict[str, Any]:
+    return {"recipe": settings.recipe.name, "settings": settings.changes(), "number of scenes": scenes}
 
 
-def run_demo(out: Path, settings: Settings, scenes: int) -> dict[str, Any]:
+def _read_release_0_1(folder: Path) -> JobRecord | None:
+    if not (marker := read_earlier_index(folder / "demo.json", "demo")):
+        return None
+    job = _job(Settings.from_json(marker["job"]["settings"]), marker["job"]["scenes"])
+    return JobRecord(
+        json.loads(json.dumps(job)), [INDEX, REPORT, _GUARD, "demo.json"], finished=(folder / REPORT).exists()
+    )
+
+
+DEMO = Kind("demo", "results", _read_release_0_1)
+
+
+def run_demo(out: Path, settings: Settings, scenes: int, overwrite: bool = False) -> dict[str, Any]:
     """The preset's seed also seeds the towns. Returns `results.json`."""
     preset, clock = settings.preset, _Clock()
-    with exclusive(out):
-        _claim(out, {"settings": settings.to_json(), "scenes": scenes})
+    with open_output(out, DEMO, _job(settings, scenes), [INDEX, REPORT, _GUARD], overwrite, keep=[_GUARD]):
         clock.next_stage()
-        make_towns(out / "town", TownPlan.of(scenes, seed=preset.seed, image_size=preset.image_size))
+        make_towns(
+            out / "town", TownPlan.of(scenes, seed=preset.seed, image_size=preset.image_size), overwrite=overwrite
+        )
         clock.next_stage()
-        training = prepare(out / "town", out / "training-scenes", Options("town_train"))
-        test = prepare(out / "town", out / "scenes", Options("town_test"))
+        training = prepare(out / "town", out / "training-scenes", Options("town_train"), overwrite)
+        test = prepare(out / "town", out / "scenes", Options("town_test"), overwrite)
         clock.next_stage()
         # Networks this small gain little from a second thread, so each gets half of the cores.
         threads, blind = max(usable_cores() // 2, 1), replace(settings, preset=replace(preset, encoder="none"))
         train_blind = partial(train, training, out / "blind", blind, threads=threads)
-        with head_start(train_blind):
-            train(training, out / "run", settings, threads=threads)
+        with head_start(partial(train_blind, overwrite=overwrite)):
+            train(training, out / "run", settings, overwrite=overwrite, threads=threads)
         train_blind()
         clock.next_stage()
-        earlier = out / "evaluation" / INDEX
-        moved = earlier.exists() and not Path(read_json(earlier)["inputs"]["scenes"]).exists()
-        results = evaluate([out / "run", out / "blind"], test, out / "evaluation", overwrite=moved)
+        results = evaluate([out / "run", out / "blind"], test, out / "evaluation", overwrite=overwrite)
         with atomic(out / INDEX) as temporary:
             shutil.copyfile(out / "evaluation" / INDEX, temporary)
         clock.next_stage()
         drives = {out / "drives" / Path(who).name: who for who in (out / "run", out / "blind", EXPERT)}
         for folder, who in drives.items():
-            drive(who, folder, min(ROUTES, -(-len(test) // 10)), seed=preset.seed)
+            drive(who, folder, min(ROUTES, -(-len(test) // 10)), seed=preset.seed, overwrite=overwrite)
         clock.next_stage()
-        write_report(out / "evaluation", out / "report.html", drives=list(drives))
+        write_report(out / "evaluation", out / REPORT, drives=list(drives))
     return results

@@ -19,8 +19,8 @@ the folder's `.job.json`, and nothing is ever removed that the record does not l
     such a file where this job writes        refused       refused
     another kind of output, or an input      refused       refused
 
-Under torchrun or srun only the first process locks and changes the folder. The others wait in `open_output` until it
-holds their job. Processes that can talk to each other, as in training, may leave the call to the first.
+Under torchrun or srun, a `shared` job's first process locks and changes the folder, and the others wait until it holds
+their job. Processes that can talk to each other, as in training, may instead leave the call to the first.
 
 A single file that the user names goes through `output_file`.
 """
@@ -42,7 +42,6 @@ from world4scorer.errors import InputError
 from world4scorer.files import exclusive, read_document, write_document
 
 RECORD, FORMAT, VERSION = ".job.json", "job record", 1
-RESUMES = "Run the same command to resume."
 _PATIENCE_S = 600.0  # How much later than the others the first process may open the folder.
 
 
@@ -85,6 +84,7 @@ def open_output(
     inputs: Iterable[Path] = (),
     keep: Sequence[str] = (),
     keep_finished: bool = False,
+    shared: bool = False,
 ) -> Iterator[Output]:
     """Hold `folder` for a job, by the table above. The names of the job's entries are shown: "made with other seed".
 
@@ -93,10 +93,11 @@ def open_output(
     `inputs` are the files and folders that the job reads.
     `keep` are patterns of `writes` that outlast `overwrite`, for a command that replaces them when it has new ones.
     With `keep_finished`, `overwrite` reuses this very job even if it is finished, as a stage of a longer job must.
+    A `shared` job is one that all the processes of a launcher open together.
     """
     wanted = JobRecord(json.loads(json.dumps(job)), list(writes), finished=False)
     inputs = list(inputs)
-    if place().rank > 0:
+    if shared and place().rank > 0:
         yield _join(folder, kind, wanted, overwrite, inputs)
         print(f"Process {place().rank} has done its share of {folder}. Process 0 finishes it.", file=sys.stderr)
         return
@@ -136,6 +137,14 @@ def output_file(path: Path, inputs: Iterable[Path | None] = ()) -> Path:
             if (folder / RECORD).is_file() and target in _matches(folder, _read_record(folder)[1].writes):
                 raise InputError(f"{path} is among the results in {folder}. Choose another name.")
     return target if path.is_symlink() else path
+
+
+def read_earlier_index(path: Path, format_name: str) -> dict[str, Any] | None:
+    """For `Kind.read_release_0_1`: the document, or None if the file is absent or is someone else's."""
+    try:
+        return read_document(path, format_name, 1)
+    except InputError:
+        return None
 
 
 def _admit(folder: Path, kind: Kind, wanted: JobRecord, overwrite: bool, inputs: Sequence[Path]) -> JobRecord:

@@ -119,8 +119,8 @@ def test_a_drive_repeats_resumes_and_reports(run, tmp_path, w4s_command):
     assert (resumed["driving score"], resumed["eval num"]) == (pytest.approx(np.mean(scores)), 3)
     assert printed.startswith(w4s_command("summarise", tmp_path / "whole")[1].strip())
 
-    assert "other weights or settings" in w4s_command("drive", "expert", "--out", tmp_path / "whole", "--routes", 1)[0]
-    assert "not empty" in w4s_command("drive", "expert", "--out", run, "--overwrite")[0]
+    assert "other weights and settings" in w4s_command("drive", "expert", "--out", tmp_path / "whole", "--routes", 1)[0]
+    assert "Choose another folder" in w4s_command("drive", "expert", "--out", run)[0]
     assert (
         w4s_command("drive", "expert", "--out", tmp_path / "whole", "--routes", 1, "--overwrite", "--seed", 1)[0] == 0
     )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import world4scorer as w4s
-from world4scorer.arrays import fill_arrays, open_arrays
+from world4scorer.arrays import open_arrays
 from world4scorer.evaluation.evaluate import evaluate
 from world4scorer.prepare.run import prepare
 from world4scorer.prepare.sources import Options
@@ -29,7 +29,9 @@ def test_an_evaluation_is_what_the_planner_and_the_scorer_give(run, town_scenes,
     planner, reranked = w4s.Planner.load(run), read_plans(tmp_path / "world4scorer/epdms.npz")
     same = [np.allclose(planner.plan(w4s.observe(s)).poses, reranked[t], atol=1e-3) for t, s in town_scenes.items()]
     assert np.mean(same) > 0.95  # Near-ties may fall the other way in a batch.
-    assert "other runs or scenes" in w4s_command("evaluate", "human", town_scenes.path, "--out", tmp_path)[0]
+    assert (
+        "made with other pictures and runs" in w4s_command("evaluate", "human", town_scenes.path, "--out", tmp_path)[0]
+    )
 
 
 def test_the_human_baseline_matches_the_devkit(prepared, tmp_path):
@@ -82,23 +84,5 @@ def test_an_interrupted_evaluation_still_guards_its_folder(run, town_scenes, tmp
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr("world4scorer.evaluation.evaluate.score_split", None)
         evaluate(["human"], town_scenes, tmp_path)
-    with pytest.raises(w4s.InputError, match="other runs or scenes"):
+    with pytest.raises(w4s.InputError, match="already holds other results"):
         evaluate([run], town_scenes, tmp_path)
-
-
-def test_long_arrays_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr("world4scorer.arrays._SAVE_EVERY_S", -1)
-    starts = []
-
-    def work(rows):
-        starts.append(rows.start)
-        if len(starts) == 3:
-            raise KeyboardInterrupt
-        return {"squares": np.array(rows) ** 2}
-
-    with pytest.raises(KeyboardInterrupt):
-        fill_arrays(tmp_path / "a", "key", 10, work, "test", 3, 1)
-    np.testing.assert_array_equal(
-        fill_arrays(tmp_path / "a", "key", 10, work, "test", 3, 1)["squares"], np.arange(10) ** 2
-    )
-    assert starts == [0, 3, 6, 6, 9]

@@ -26,7 +26,7 @@ def test_a_store_keeps_its_scenes_in_time_order_and_each_map_once(store):
 
 
 def test_a_store_is_not_overwritten_unasked(store):
-    with pytest.raises(w4s.InputError, match="already holds scenes"):
+    with pytest.raises(w4s.InputError, match="already holds other scenes"):
         w4s.save_scenes([road()], store.path)
     with pytest.raises(w4s.InputError, match="Two scenes have the token road"):
         w4s.save_scenes([road(), road()], store.path, overwrite=True)

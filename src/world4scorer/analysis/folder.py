@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from world4scorer.files import read_document
 
 FORMAT, VERSION, FOLDER = "finding", 1, "analysis"
+RERANKED = "reranked.npz"
 
 
 class About(NamedTuple):

@@ -12,13 +12,15 @@ import numpy as np
 from world4scorer.analysis.finding import Estimator, Lacking
 from world4scorer.arrays import fill_arrays, key_of, open_arrays
 from world4scorer.errors import InputError
-from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION, common_metrics
+from world4scorer.evaluation.evaluate import common_metrics
+from world4scorer.evaluation.folder import CHOICES, FORMAT, INDEX, VERSION, open_evaluated_scenes
 from world4scorer.evaluation.pools import TRUTH, pools_key, true_outcomes
 from world4scorer.files import read_document
 from world4scorer.planner.run import WEIGHTS, read_run, weights_digest
 from world4scorer.planner.selection import utility
 from world4scorer.readers.pool_files import read_pool
 from world4scorer.scene.log import METRICS
+from world4scorer.scene.pictures import pictures_digest
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 
@@ -36,6 +38,11 @@ class Pool:
     states: np.ndarray | None = None
     settings: Settings | None = None
     run: Path | None = None  # Only while it still has the weights that made these pools.
+    pictures: str | None = None  # The digest of those that the run saw.
+
+    @cached_property
+    def _has_its_pictures(self) -> bool:
+        return self.pictures is None or self.pictures == pictures_digest(self.store, self.tokens)
 
     @cached_property
     def mean(self) -> Estimator:
@@ -63,6 +70,8 @@ class Pool:
             raise Lacking("a pool file has no model. Analyze a folder from `w4s evaluate RUN SCENES`.")
         if not self.run:
             raise Lacking("the run, or the release, has changed since the evaluation. Run `w4s evaluate` again.")
+        if not self._has_its_pictures:
+            raise Lacking("the pictures have changed since the evaluation. Run `w4s evaluate` again.")
         return self.run, self.settings
 
 
@@ -76,23 +85,29 @@ def from_evaluation(folder: Path, scenes: Path | None = None) -> Pool:
     results = read_document(folder / INDEX, FORMAT, VERSION)
     if not (runs := results["inputs"]["runs"]):
         raise InputError(f"{folder} has only baselines, which have no pools. Run `w4s evaluate` with a trained run.")
-    (name, path), store = next(iter(runs.items())), SceneStore(scenes or results["inputs"]["scenes"])
+    name, path = next(iter(runs.items()))
+    store = open_evaluated_scenes(folder, results, scenes)
     arrays, key = open_arrays(folder / name / "pools"), key_of(folder / name / "pools")
     settings, run = Settings.from_json(results["planners"][name]["settings"]), Path(path)
     with np.load(folder / name / CHOICES) as choices:
         tokens = choices["tokens"].tolist()
     _in_store(tokens, store, folder)
-    if results.get("scenes_digest", store.digest) != store.digest:
-        raise InputError(f"{store.path} does not hold the scenes that {folder} was made from. Evaluate again.")
     recipe = settings.recipe
     shape = (len(tokens), settings.preset.candidates)
     if arrays["candidates"].shape != (*shape, 8, 3) or any(array.shape[:2] != shape for array in arrays.values()):
         raise InputError(f"{folder / name / 'pools'} is damaged. Run `w4s evaluate` again with --overwrite.")
     utilities = {metric: utility(arrays["logits"], recipe.heads, recipe.weights(metric)) for metric in METRICS}
     truth = {metric: arrays[f"true_{metric}"] for metric in METRICS if f"true_{metric}" in arrays}
-    same = (run / WEIGHTS).is_file() and pools_key(weights_digest(run), settings, store, tokens) == key
-    states = arrays.get("states")
-    return Pool(store, tokens, key, arrays["candidates"], utilities, truth, states, settings, run if same else None)
+    pictures, precision = results.get("pictures_digest"), results["planners"][name].get("precision")
+    conditions = (pictures, precision) if precision else ()  # Release 0.1 recorded neither.
+    same = (run / WEIGHTS).is_file() and pools_key(weights_digest(run), settings, store, tokens, *conditions) == key
+    candidates, states = arrays["candidates"], arrays.get("states")
+    return Pool(store, tokens, key, candidates, utilities, truth, states, settings, run if same else None, pictures)
+
+
+def file_key(path: Path, store: SceneStore) -> str:
+    """The `key` of a pool file's pools."""
+    return hashlib.sha256(path.read_bytes() + store.digest.encode()).hexdigest()
 
 
 def from_file(path: Path, store: SceneStore, cache: Path) -> Pool:
@@ -104,7 +119,7 @@ def from_file(path: Path, store: SceneStore, cache: Path) -> Pool:
         raise InputError(f"{path} has no pool for {len(missing)} scenes of {store.path}, such as {missing[0]}.")
     tokens, order = list(store), [rows[token] for token in store]
     candidates, scores, metrics = file.candidates[order], file.utility[order], common_metrics(store, list(store))
-    key = hashlib.sha256(path.read_bytes() + store.digest.encode()).hexdigest()
+    key = file_key(path, store)
 
     def score(part: range) -> dict[str, np.ndarray]:
         return true_outcomes([store[tokens[row]] for row in part], candidates[part], metrics)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,16 +12,20 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from world4scorer.analysis.finding import Finding, Lacking
-from world4scorer.analysis.folder import ANALYSES, FOLDER, FORMAT, VERSION, read_finding
+from world4scorer.analysis.folder import ANALYSES, FOLDER, FORMAT, RERANKED, VERSION, read_finding
 from world4scorer.analysis.history import reranked_plans
-from world4scorer.analysis.pool import Pool, from_evaluation, from_file
+from world4scorer.analysis.pool import Pool, file_key, from_evaluation, from_file
+from world4scorer.arrays import array_files
 from world4scorer.errors import InputError
-from world4scorer.files import atomic, claim, exclusive, write_document
+from world4scorer.files import atomic, digest, write_document
+from world4scorer.outputs import JobRecord, Kind, open_output, read_earlier_index
 from world4scorer.progress import note
 from world4scorer.readers.plan_files import write_plans
+from world4scorer.scene.log import METRICS
+from world4scorer.scene.pictures import pictures_digest
 from world4scorer.scene.store import SceneStore
 
-RERANKED = "reranked.npz"
+TRUE_SCORES = "true-scores"
 _STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 
@@ -30,6 +34,26 @@ class Training(NamedTuple):
     retrain: bool
     seeds: int
     steps: int | None
+
+
+def analysis_files(names: Collection[str]) -> list[str]:
+    """Patterns for what these analyses write. The ablations' runs take hours and are filed by content, so they stay."""
+    files = [f"{name}.{suffix}" for name in names for suffix in ("json", "csv", "png")]
+    if "history" in names:
+        files.append(RERANKED)
+    return files + array_files(TRUE_SCORES, METRICS)
+
+
+def _read_release_0_1(folder: Path) -> JobRecord | None:
+    if not (folder / ".analysis.json").exists():
+        return None
+    findings = [read_earlier_index(folder / f"{name}.json", FORMAT) for name in ANALYSES]
+    keys = {finding["job"]["pools"] for finding in findings if finding}
+    job = {"pools": keys.pop()} if len(keys) == 1 else {}  # In any case, each finding names its own pools.
+    return JobRecord(job, analysis_files(ANALYSES), finished=True)
+
+
+ANALYSIS = Kind("analysis", "analyses", _read_release_0_1)
 
 
 def analyze(
@@ -41,6 +65,7 @@ def analyze(
     retrain: bool = False,
     seeds: int = 3,
     steps: int | None = None,
+    overwrite: bool = False,
 ) -> dict[str, dict[str, Any]]:
     """Analyze an evaluation, or a pool file of `scenes`. Finished analyses are kept.
 
@@ -52,10 +77,22 @@ def analyze(
     if source.is_file() and not (scenes and out):
         raise InputError(f"{source} is a pool file, so name its scene store with --scenes and a folder with --out.")
     pool = None if source.is_file() else from_evaluation(source, scenes)
+    store = pool.store if pool else SceneStore(scenes or "")
+    job = {"pools": pool.key if pool else file_key(source, store), "scenes": store.content_digest}
+    inputs = [source, store.path, *([training.path] if training else [])]
+    # The analyses in an evaluation's own folder go with it: once it is replaced, so are they.
+    follows_evaluation = out is None and not overwrite
     out, found = out or source / FOLDER, {}
-    with exclusive(out):
-        claim(out, "analysis", {})
-        pool = pool or from_file(source, SceneStore(scenes or ""), out / "true-scores")
+    with open_output(
+        out,
+        ANALYSIS,
+        job,
+        analysis_files(names),
+        overwrite or follows_evaluation,
+        inputs,
+        keep_finished=follows_evaluation,
+    ):
+        pool = pool or from_file(source, store, out / TRUE_SCORES)
         for name in names:
             try:
                 found[name] = _find(name, pool, out, Training(training, retrain, seeds, steps))
@@ -78,7 +115,9 @@ def _find(name: str, pool: Pool, out: Path, training: Training) -> dict[str, Any
     about, saved, (store, retrain, seeds, steps) = ANALYSES[name], read_finding(out, name, pool.key), training
     job: dict[str, Any] = {"pools": pool.key}
     if trains := name == "visualiser" or about.group == "retraining":
-        job.update(training=store and store.digest, seeds=seeds, steps=steps if about.group == "retraining" else None)
+        job.update(
+            training=store and _identity(store), seeds=seeds, steps=steps if about.group == "retraining" else None
+        )
     asked = trains and (retrain if about.group == "retraining" else store or not (saved and saved["job"]["training"]))
     if saved and (saved["job"] == job or not asked):
         return saved
@@ -92,6 +131,10 @@ def _find(name: str, pool: Pool, out: Path, training: Training) -> dict[str, Any
     else:
         finding = function(pool, store, seeds) if trains else function(pool)
     return _save(out, name, job, finding, pool)
+
+
+def _identity(store: SceneStore) -> str:
+    return digest(store.content_digest, pictures_digest(store, list(store)))
 
 
 def _save(out: Path, name: str, job: dict[str, Any], finding: Finding, pool: Pool) -> dict[str, Any]:

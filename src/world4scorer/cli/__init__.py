@@ -1,9 +1,12 @@
 """`w4s`: one thin module per command, each importing its heavy parts only when it runs."""
 
 import errno
+import functools
 import os
 import sys
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -22,6 +25,7 @@ from world4scorer.cli.submit import check, submit
 from world4scorer.cli.town import town
 from world4scorer.cli.train import train
 from world4scorer.errors import InputError
+from world4scorer.outputs import Interrupted
 
 _EXTRAS = {
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "export"),
@@ -34,11 +38,28 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _explain_interrupt(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer would end on Ctrl-C without a word, before `main` could say anything."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except Interrupted:
+            print("\nInterrupted. Run the same command to resume.", file=sys.stderr)
+            raise typer.Exit(130) from None
+
+    return run
+
+
 for command in (
     *(demo, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town),
     *(analyze, drive, visit, summarise, carla_agent, serve, cube),
 ):
-    app.command(command.__name__.rstrip("_").replace("_", "-"), hidden=command is serve)(command)
+    name = command.__name__.rstrip("_").replace("_", "-")
+    app.command(name, hidden=command is serve)(_explain_interrupt(command))
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.analysis.folder import ANALYSES, FOLDER, figures
-from world4scorer.cli.options import Steps
+from world4scorer.cli.options import Overwrite, Steps
 from world4scorer.cli.text import table
 
 
@@ -20,6 +20,7 @@ def analyze(
     steps: Steps = None,
     scenes: Annotated[Optional[Path], Option(help="The scene store: for a pool file, or if it has moved.")] = None,
     out: Annotated[Optional[Path], Option(help="For a pool file. Default: EVALUATION/analysis.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run the paper's analyses, and say of each of its claims whether it held. `w4s report` then shows them.
 
@@ -29,7 +30,8 @@ def analyze(
     from world4scorer.scene.store import open_scenes
 
     store = open_scenes(training) if training else None
-    for name, found in run.analyze(evaluation, only or (), scenes, out, store, retrain, seeds, steps).items():
+    findings = run.analyze(evaluation, only or (), scenes, out, store, retrain, seeds, steps, overwrite)
+    for name, found in findings.items():
         if "lacking" in found:
             print(f"{ANALYSES[name].title} was not run: {found['lacking']}\n")
             continue

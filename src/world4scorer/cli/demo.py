@@ -3,7 +3,7 @@ from typing import Annotated, Optional
 
 from typer import Option
 
-from world4scorer.cli.options import Changes, Steps
+from world4scorer.cli.options import Changes, Overwrite, Steps
 from world4scorer.cli.text import evaluation
 from world4scorer.errors import InputError
 
@@ -18,6 +18,7 @@ def demo(
     scenes: Annotated[Optional[int], Option(help="How many to generate. Default: the preset's.")] = None,
     steps: Steps = None,
     changes: Changes = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run the whole method on the built-in town, with no data set and no GPU, and write a report.
 
@@ -30,5 +31,5 @@ def demo(
     settings = make_settings(preset, recipe, changes or (), seed=seed, steps=steps)
     from world4scorer.demo import run_demo
 
-    print(evaluation(run_demo(out, settings, scenes or SCENES[preset])))
+    print(evaluation(run_demo(out, settings, scenes or SCENES[preset], overwrite)))
     print(f"These are scores in generated towns, not on NAVSIM. Open {out / 'report.html'}")

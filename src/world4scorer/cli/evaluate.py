@@ -13,6 +13,7 @@ def evaluate(
     out: Annotated[Path, Option(help="The folder for results.json, the CSVs, the plans and the pools.")],
     also: Annotated[Optional[list[Path]], Option(help="Another run to evaluate beside it; repeatable.")] = None,
     team: Annotated[Optional[Path], Option(help=f"Also write submission.pkl. {TEAM_HELP}")] = None,
+    exact: Annotated[bool, Option("--exact", help="Compute in float32, as the authors' evaluation does.")] = False,
     partial: Partial = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -25,5 +26,6 @@ def evaluate(
     from world4scorer.scene.store import open_scenes
 
     members = read_team(team) if team else None
-    if results := evaluating.evaluate([run, *(also or ())], open_scenes(scenes), out, partial, overwrite, members):
+    runs = [run, *(also or ())]
+    if results := evaluating.evaluate(runs, open_scenes(scenes), out, partial, overwrite, members, exact):
         print(evaluation(results))

@@ -5,6 +5,7 @@ from typer import Argument
 
 from world4scorer.cli.options import Changes
 from world4scorer.errors import InputError
+from world4scorer.outputs import output_file
 
 
 def export(
@@ -14,16 +15,17 @@ def export(
 
     Example: w4s export runs/paper planner.onnx
     """
-    from world4scorer.planner.run import WEIGHTS, read_run
+    from world4scorer.planner.run import INDEX, WEIGHTS, read_run
 
     if file.suffix.lower() != ".onnx":
         raise InputError(f"{file} must end in .onnx.")
     settings, _ = read_run(run)
+    target = output_file(file, [run / INDEX, run / WEIGHTS])
     from world4scorer.model.checkpoint import load_network
     from world4scorer.model.export import export_network
     from world4scorer.planner.onnx_network import metadata
 
-    export_network(load_network(settings, run / WEIGHTS, "cpu", exact=True), metadata(settings), file)
+    export_network(load_network(settings, run / WEIGHTS, "cpu", exact=True), metadata(settings), target)
     print(file)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.errors import InputError
+from world4scorer.outputs import output_file
 
 
 def report(
@@ -22,5 +23,5 @@ def report(
     out = out or evaluation / "report.html"
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out is {out}; it must name an .html file.")
-    write_report(evaluation, out, token or (), scenes, drive or ())
+    write_report(evaluation, output_file(out), token or (), scenes, drive or ())
     print(out)

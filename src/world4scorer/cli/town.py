@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from world4scorer.cli.options import Workers
+from world4scorer.cli.options import Overwrite, Workers
 
 
 def town(
@@ -13,6 +13,7 @@ def town(
     image_size: Annotated[tuple[int, int], Option(min=16, max=1920, help="Width and height.")] = (112, 64),
     left_hand: Annotated[bool, Option("--left-hand", help="Drive on the left.")] = False,
     workers: Workers = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Generate a data set in the NAVSIM layout, with the splits town_train, town_validation and town_test.
 
@@ -20,5 +21,6 @@ def town(
     """
     from world4scorer.town.dataset import TownPlan, make_towns
 
-    made = make_towns(out, TownPlan.of(scenes, seed=seed, image_size=image_size, left_hand=left_hand), workers)
+    plan = TownPlan.of(scenes, seed=seed, image_size=image_size, left_hand=left_hand)
+    made = make_towns(out, plan, workers, overwrite)
     print(f"{out}: {made['scenes']:,} generated scenes in {made['towns']} towns")

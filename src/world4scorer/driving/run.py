@@ -17,22 +17,33 @@ from world4scorer.driver.controller import Control
 from world4scorer.driver.driver import Aids
 from world4scorer.driving.episode import TOWNS, Episode
 from world4scorer.driving.expert import Expert
-from world4scorer.driving.folder import FORMAT, INDEX, ROUTE, ROUTE_FORMAT, VERSION, VIDEO, read_route
+from world4scorer.driving.folder import (
+    DRIVE,
+    FORMAT,
+    INDEX,
+    ROUTE,
+    ROUTE_FORMAT,
+    VERSION,
+    VIDEO,
+    drive_files,
+    read_route,
+)
 from world4scorer.driving.pilot import Pilot
 from world4scorer.driving.trace import Trace
 from world4scorer.driving.video import filming
 from world4scorer.driving.visits import visit
 from world4scorer.driving.world import World
 from world4scorer.errors import InputError
-from world4scorer.files import claim, exclusive, write_document
-from world4scorer.model.precision import torch_threads
+from world4scorer.files import write_document
+from world4scorer.model.precision import best_device, half_type, torch_threads
+from world4scorer.outputs import open_output
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.planner.run import weights_digest
 from world4scorer.prepare.sources import TOWN_SOURCE
 from world4scorer.progress import note, track
 from world4scorer.scene.store import INDEX as STORE_INDEX
-from world4scorer.scene.store import SceneStore, join_stores, save_scenes
+from world4scorer.scene.store import STORE, SceneStore, join_stores, save_scenes
 from world4scorer.workers import map_in_processes
 
 EXPERT = "expert"
@@ -46,16 +57,27 @@ class _Wheel:
     run: Path | None
     aids: Aids
     digest: str
+    settings: dict[str, Any]  # They weight the scores and re-rank, so they decide a drive as the weights do.
     large: bool  # A ViT takes the GPU, or all cores, from one process.
 
     @classmethod
     def of(cls, run: str | Path, aids: Aids) -> _Wheel:
         if str(run) == EXPERT and not (Path(run) / RUN_INDEX).exists():
-            return cls(None, aids, EXPERT, False)
+            return cls(None, aids, EXPERT, {}, False)
         if not Path(run).exists():
             raise InputError(f"{run} is neither a run's folder, an exported planner nor `{EXPERT}`.")
-        large = Planner.load(run, device="cpu").settings.preset.encoder == "dinov2"
-        return cls(Path(run), aids, weights_digest(Path(run)), large)
+        settings = Planner.load(run, device="cpu").settings
+        return cls(Path(run), aids, weights_digest(Path(run)), settings.changes(), settings.preset.encoder == "dinov2")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """A large planner computes in the precision that its device has. All others use float32 on a CPU."""
+        precision = half_type(best_device()) if self.large else None
+        return {"weights": self.digest, "settings": self.settings, "precision": str(precision or "float32")}
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.run] if self.run else []
 
     @contextmanager
     def pilot(self, world: World) -> Iterator[Pilot | None]:
@@ -64,8 +86,8 @@ class _Wheel:
             return
         with torch_threads(None if self.large else 1):  # One thread also drives alike on any number of cores.
             planner = Planner.load(self.run, device=None if self.large else "cpu")
-            if weights_digest(self.run) != self.digest:
-                raise InputError(f"The weights of {self.run} have changed. Wait until its training has ended.")
+            if (weights_digest(self.run), planner.settings.changes()) != (self.digest, self.settings):
+                raise InputError(f"{self.run} has changed during the drive. Wait until its training has ended.")
             yield Pilot(world, planner, self.aids)
 
     def on_each(self, job: Callable[[Episode], Any], episodes: Sequence[Episode], workers: int | None) -> list[Any]:
@@ -85,9 +107,8 @@ def drive(
 ) -> dict[str, Any]:
     """Drive, or resume, the first `routes` routes. Returns `results.json`."""
     wheel, episodes = _Wheel.of(run, aids or Aids()), _episodes(towns, seed, routes)
-    job = {"weights": wheel.digest, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
-    with exclusive(out):
-        claim(out, "drive", job, overwrite, (INDEX, *(f"{route_id('*')}/{name}" for name in (ROUTE, VIDEO, LOG))))
+    job = {**wheel.identity, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
+    with open_output(out, DRIVE, job, drive_files(video), overwrite, wheel.inputs):
         records = wheel.on_each(partial(_drive_route, wheel, out, video), episodes, workers)
         due = {route_id(episode.number): episode.hazard for episode in episodes}
         summary = summarise({record["route_id"]: record for record in records}, due, out)
@@ -108,22 +129,20 @@ def visit_towns(
 ) -> SceneStore:
     """A store of the states that a planner, taking turns with the expert, visits in training towns; and `earlier`'s."""
     wheel, episodes, parts = _Wheel.of(run, Aids()), _episodes("train", seed, routes), out / ".routes"
-    job = {"weights": wheel.digest, "seed": seed, "routes": routes, "earlier": earlier and earlier.digest}
+    job = {**wheel.identity, "seed": seed, "routes": routes, "earlier": earlier and earlier.digest}
     if earlier and (earlier.source["kind"] != TOWN_SOURCE or any(log.split for log in earlier.logs)):
         raise InputError(f"{earlier.path} was not written by `w4s visit`.")
     if earlier and any(log.name == episodes[0].town for log in earlier.logs):
         raise InputError(f"{earlier.path} already has the routes of seed {seed}. Pass another --seed.")
-    if earlier and earlier.path.resolve() == out.resolve():
-        raise InputError(f"{out} cannot be both added to and written. Choose a new folder.")
-    with exclusive(out / ".visiting"):
-        claim(out, "visit", job, overwrite, (parts.name, STORE_INDEX))
-        if (out / STORE_INDEX).exists():
+    inputs = [*wheel.inputs, *([earlier.path] if earlier else [])]
+    with open_output(out, STORE, job, [STORE_INDEX, parts.name], overwrite, inputs, keep=[STORE_INDEX]) as output:
+        if output.finished:
             note(f"{out} is up to date.")
         else:
             found = wheel.on_each(partial(_visit_route, wheel, parts), episodes, workers)
             stores = [*([earlier.path] if earlier else []), *filter(None, found)]
             join_stores(stores, out, {"kind": TOWN_SOURCE, "cameras": "drawn"})
-        shutil.rmtree(parts, ignore_errors=True)
+    shutil.rmtree(parts, ignore_errors=True)
     return SceneStore(out)
 
 
@@ -160,5 +179,5 @@ def _visit_route(wheel: _Wheel, parts: Path, episode: Episode) -> Path | None:
             scenes = visit(episode, world, pilot)
         if not scenes:
             return None
-        save_scenes(scenes, folder)
+        save_scenes(scenes, folder, overwrite=True)  # A killed process may have left half of it.
     return folder

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,22 +9,34 @@ from typing import Any
 import numpy as np
 
 from world4scorer.cameras.audit import with_images
-from world4scorer.cluster import place, shared_output
+from world4scorer.cluster import place
 from world4scorer.errors import InputError
 from world4scorer.evaluation.baselines import BASELINES
+from world4scorer.evaluation.folder import (
+    CHOICES,
+    EVALUATION,
+    FORMAT,
+    INDEX,
+    POOLS,
+    SUBMISSION,
+    VERSION,
+    check_submission_is_ours,
+    evaluation_files,
+    mark_submission,
+)
 from world4scorer.evaluation.intervals import interval
-from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools
+from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools, pools_key
 from world4scorer.evaluation.results import Results, score_split
 from world4scorer.evaluation.submissions import submit
-from world4scorer.files import atomic, read_document, write_document
+from world4scorer.files import atomic, digest, write_document
+from world4scorer.outputs import open_output
 from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.progress import note
 from world4scorer.readers.plan_files import write_plans
 from world4scorer.scene.log import METRICS
+from world4scorer.scene.pictures import pictures_digest
 from world4scorer.scene.store import SceneStore
 
-FORMAT, VERSION = "evaluation", 1
-INDEX, CHOICES, SUBMISSION = "results.json", "choices.npz", "submission.pkl"
 Plans = dict[str, dict[str, np.ndarray]]  # By selection, then by token.
 
 
@@ -36,13 +47,18 @@ def evaluate(
     partial: bool = False,
     overwrite: bool = False,
     team: dict[str, str] | None = None,
+    exact: bool = False,
 ) -> dict[str, Any]:
-    """Evaluate run folders or baselines by name, beside every baseline that applies. Returns `results.json`."""
-    named = _name(runs)
-    tokens = list(store)
+    """Evaluate run folders or baselines by name, beside every baseline that applies. Returns `results.json`.
+
+    `exact` keeps the networks in float32.
+    """
+    named = _name(runs, exact)
     loaded = {name: run for name, run in named.items() if run}
-    if any(run.planner.settings.preset.encoder != "none" for run in loaded.values()):
+    tokens, pictures = list(store), None
+    if any(run.sees for run in loaded.values()):
         tokens = with_images(store, tokens, partial)
+        pictures = pictures_digest(store, tokens)
     if team and len(tokens) < len(store):
         raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
     metrics = common_metrics(store, tokens)
@@ -51,53 +67,60 @@ def evaluate(
         named.update({name: None for name in BASELINES if recorded or name != "human"})
     else:
         note(f"{store.path} has no annotations, so its plans are saved and not scored.")
-    about = {"source": store.source, "left_out": len(store) - len(tokens)}
-    inputs: dict[str, Any] = {
-        "scenes": str(store.path),
-        "runs": {name: str(run.folder.absolute()) for name, run in loaded.items()},
+
+    job = {
+        "scenes": store.digest,
+        "selection of scenes": digest(store.content_digest, tokens),
+        "pictures": pictures,
+        "runs": {name: pools_key(run.digest, run.planner.settings, store, tokens) for name, run in loaded.items()},
+        "first planner": next(iter(named)),
+        "precision": sorted({run.precision for run in loaded.values()}),
     }
-    with shared_output(out):
-        earlier = next(filter(Path.exists, (out / INDEX, (out / INDEX).with_suffix(".previous"))), None)
-        if earlier and not overwrite and read_document(earlier, FORMAT, VERSION, ["inputs"])["inputs"] != inputs:
-            raise InputError(
-                f"{out} holds the evaluation of other runs or scenes. Choose another folder, or pass --overwrite."
-            )
-        if place().rank:  # The other processes only help with the pools.
-            for name, entrant in loaded.items():
-                make_pools(entrant, store, tokens, metrics, out / name / "pools")
+    writes = evaluation_files(list(named), list(loaded))
+    inputs = [store.path, *(run.folder for run in loaded.values())]
+    if team:
+        check_submission_is_ours(out, overwrite)
+        writes.append(SUBMISSION)
+    with open_output(out, EVALUATION, job, writes, overwrite, inputs, shared=True) as output:
+        if place().rank > 0:  # The other processes only help with the pools.
+            for name, entrant in loaded.items() if not output.finished else ():
+                make_pools(entrant, store, tokens, pictures, metrics, out / name / POOLS)
             return {}
-        # Until the new results are whole, the old ones are kept but no longer pass for those of the files here.
-        for stale in (out / INDEX, out / SUBMISSION):
-            if stale.exists():
-                stale.replace(stale.with_suffix(".previous"))
+        about = {"source": store.source, "left_out": len(store) - len(tokens)}
         planners: dict[str, Any] = {}
         scored: dict[str, dict[str, Results]] = {}
         for name, run in named.items():
-            if overwrite and place().size == 1:
-                shutil.rmtree(out / name / "pools", ignore_errors=True)
-            plans, entry = (
-                _run_plans(run, store, tokens, metrics, out / name)
-                if run
-                else (_baseline_plans(name, store, tokens, metrics), {})
-            )
+            if run:
+                plans, entry = _run_plans(run, store, tokens, pictures, metrics, out / name)
+            else:
+                plans, entry = _baseline_plans(name, store, tokens, metrics), {}
             scored[name] = _score(plans, store, metrics, out / name, about)
             planners[name] = {**_headline(scored[name]), **entry}
             if team and len(planners) == 1:
-                leaderboard = submit(
-                    out / SUBMISSION, store, plans["epdms" if store.has_second_stage else "pdms"], team
-                )
-                note(f"Wrote {out / SUBMISSION} for the {leaderboard} leaderboard.")
+                _submit(out, store, plans, team)
         first, *others = scored
-        differences = {other: _differences(scored[first], scored[other]) for other in others}
-        content = {**about, "inputs": inputs, "scenes": len(tokens), "planners": planners, "differences": differences}
-        content["scenes_digest"] = store.digest
+        run_paths = {name: str(run.folder.absolute()) for name, run in loaded.items()}
+        content = {
+            **about,
+            "inputs": {"scenes": str(store.path), "runs": run_paths},
+            "scenes": len(tokens),
+            "planners": planners,
+            "differences": {other: _differences(scored[first], scored[other]) for other in others},
+            "scenes_digest": store.digest,
+            "content_digest": store.content_digest,
+            "pictures_digest": pictures,
+        }
         write_document(out / INDEX, FORMAT, VERSION, content)
-        for stale in (out / INDEX, *[out / SUBMISSION] * bool(team)):
-            stale.with_suffix(".previous").unlink(missing_ok=True)
     return content
 
 
-def _name(runs: Sequence[str | Path]) -> dict[str, Entrant | None]:
+def _submit(out: Path, store: SceneStore, plans: Plans, team: dict[str, str]) -> None:
+    leaderboard = submit(out / SUBMISSION, store, plans["epdms" if store.has_second_stage else "pdms"], team)
+    mark_submission(out)
+    note(f"Wrote {out / SUBMISSION} for the {leaderboard} leaderboard.")
+
+
+def _name(runs: Sequence[str | Path], exact: bool) -> dict[str, Entrant | None]:
     """A baseline has no entrant."""
     named: dict[str, Entrant | None] = {}
     for run in runs:
@@ -106,8 +129,8 @@ def _name(runs: Sequence[str | Path]) -> dict[str, Entrant | None]:
             continue
         if not Path(run).is_dir():
             raise InputError(f"{run} is neither a run's folder nor a baseline ({', '.join(BASELINES)}).")
-        entrant = Entrant.load(Path(run))
-        name = "blind" if entrant.planner.settings.preset.encoder == "none" else "world4scorer"
+        entrant = Entrant.load(Path(run), exact)
+        name = "world4scorer" if entrant.sees else "blind"
         named[f"{name}_{len(named) + 1}" if name in named else name] = entrant
     return named
 
@@ -136,10 +159,15 @@ def _baseline_plans(name: str, store: SceneStore, tokens: Sequence[str], metrics
 
 
 def _run_plans(
-    entrant: Entrant, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
+    entrant: Entrant,
+    store: SceneStore,
+    tokens: Sequence[str],
+    pictures: str | None,
+    metrics: Sequence[str],
+    folder: Path,
 ) -> tuple[Plans, dict[str, Any]]:
-    run, planner, _, record = entrant
-    pools = make_pools(entrant, store, tokens, metrics, folder / "pools")
+    run, planner, _, record, precision = entrant
+    pools = make_pools(entrant, store, tokens, pictures, metrics, folder / POOLS)
     chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
     with atomic(folder / CHOICES) as temporary:
         np.savez(temporary, tokens=np.array(tokens), **chosen)  # type: ignore[arg-type]
@@ -149,7 +177,7 @@ def _run_plans(
         note(f"{run} trained or validated on the logs of {seen} of these {len(tokens)} scenes: its scores show fit.")
     if not record["finished"]:
         note(f"{run} has not finished training; these are its weights of step {record.get('chosen_step')}.")
-    entry: dict[str, Any] = {"scenes_seen_in_training": seen, "settings": record["settings"]}
+    entry: dict[str, Any] = {"scenes_seen_in_training": seen, "settings": record["settings"], "precision": precision}
     entry["training"] = {curve: record[curve] for curve in ("losses", "validation")}
     for metric in metrics:  # With log replay and without extended comfort, which depends on the previous choice.
         truth = 100 * pools[f"true_{metric}"][..., 0].astype(np.float64)

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from world4scorer.arrays import fill_arrays
+from world4scorer.arrays import array_files, fill_arrays
 from world4scorer.errors import InputError
 from world4scorer.pdm.outcomes import SUB_SCORES
 from world4scorer.pdm.scorer import judge_batch
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import read_run, weights_digest
+from world4scorer.scene.log import METRICS
+from world4scorer.scene.observation import Observation
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
@@ -39,26 +41,53 @@ class Entrant(NamedTuple):
     planner: Planner
     digest: str
     record: dict[str, Any]  # Its run.json.
+    precision: str
 
     @classmethod
-    def load(cls, folder: Path) -> Entrant:
+    def load(cls, folder: Path, exact: bool = False) -> Entrant:
+        """`exact` keeps the whole network in float32."""
         # Hashed first: if training replaces the weights meanwhile, the pools get a key that never comes up again.
-        record, digest = read_run(folder)[1], weights_digest(folder)
-        return cls(folder, Planner.load(folder), digest, record)
+        record, weights = read_run(folder)[1], weights_digest(folder)
+        planner = Planner.load(folder, exact=exact)
+        return cls(folder, planner, weights, record, _precision(planner.network, exact))
+
+    @property
+    def sees(self) -> bool:
+        return self.planner.settings.preset.encoder != "none"
 
 
-def pools_key(weights: str, settings: Settings, store: SceneStore, tokens: Sequence[str]) -> str:
-    return hashlib.sha256(repr((weights, store.digest, list(tokens), settings.changes())).encode()).hexdigest()
+def _precision(network: Any, exact: bool) -> str:
+    """The least precise type that the network computes in."""
+    from world4scorer.model.precision import half_type  # Only now, so that baselines need no torch.
+
+    device = str(network.status_scale.device)
+    if network.half_encoder and half_type(device):
+        return str(half_type(device)).removeprefix("torch.")
+    return "tensorfloat32" if device.startswith("cuda") and not exact else "float32"
+
+
+def pools_key(
+    weights: str, settings: Settings, store: SceneStore, tokens: Sequence[str], *conditions: str | None
+) -> str:
+    """Names all that pools depend on. `conditions` are the pictures' digest and the precision."""
+    facts = (weights, store.digest, list(tokens), settings.changes(), *conditions)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def pool_files(folder: str) -> list[str]:
+    """Patterns for what `make_pools` writes."""
+    return array_files(folder, ["candidates", "logits", "states", *(f"true_{metric}" for metric in METRICS)])
 
 
 def make_pools(
-    run: Entrant, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], folder: Path
+    run: Entrant, store: SceneStore, tokens: Sequence[str], pictures: str | None, metrics: Sequence[str], folder: Path
 ) -> dict[str, np.ndarray]:
     """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
-    key = pools_key(run.digest, run.planner.settings, store, tokens)
-    chunk = 8 if run.planner.settings.preset.encoder == "dinov2" else 64
-    work = partial(_pool, run.planner, store, tokens, metrics)
-    return fill_arrays(folder, key, len(tokens), work, f"Planning with {run.folder.name}", chunk, workers=1)
+    settings = run.planner.settings
+    key = pools_key(run.digest, settings, store, tokens, pictures, run.precision)
+    chunk = 8 if settings.preset.encoder == "dinov2" else 64
+    load, work = partial(_observe, settings, store, tokens), partial(_pool, run.planner, metrics)
+    return fill_arrays(folder, key, len(tokens), work, f"Planning with {run.folder.name}", chunk, load=load)
 
 
 def choose_all(
@@ -81,11 +110,18 @@ def true_outcomes(scenes: Sequence[Scene], candidates: np.ndarray, metrics: Sequ
     return dict(zip(metrics, np.stack([verdicts[name] for name in TRUTH], axis=-1).astype(np.float32)))
 
 
-def _pool(
-    planner: Planner, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str], rows: range
-) -> dict[str, np.ndarray]:
+def _observe(
+    settings: Settings, store: SceneStore, tokens: Sequence[str], rows: range
+) -> tuple[list[Scene], list[Observation]]:
     scenes = [store[tokens[row]] for row in rows]
-    pools = planner.propose(map_in_threads(partial(observe_for, planner.settings), scenes))
+    return scenes, map_in_threads(partial(observe_for, settings), scenes)
+
+
+def _pool(
+    planner: Planner, metrics: Sequence[str], observed: tuple[list[Scene], list[Observation]]
+) -> dict[str, np.ndarray]:
+    scenes, observations = observed
+    pools = planner.propose(observations)
     arrays = {"candidates": pools.candidates, "logits": pools.logits, "states": pools.states.astype(np.float16)}
     for scene, logits in zip(scenes, pools.logits):
         if not np.isfinite(logits).all():

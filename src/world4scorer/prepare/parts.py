@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from world4scorer.errors import InputError
-from world4scorer.files import atomic
+from world4scorer.files import atomic, locked
 from world4scorer.prepare.assemble import assemble, lay_out
 from world4scorer.prepare.cache_check import check_reference
 from world4scorer.prepare.clips import place_clip
@@ -40,15 +39,34 @@ def stamp(facts: list[tuple[str, int, int]]) -> str:
 
 def source_files(unit: Unit) -> list[Path]:
     if unit.kind == CARLA_CLIP:
-        return [unit.path / "anno"]
+        return sorted((unit.path / "anno").glob("[!.]*.json.gz"))
     return sorted(unit.path.glob(CACHE_FILES)) if unit.kind == CACHE else [unit.path]
 
 
 def _save(path: Path, record: Any) -> None:
-    with atomic(path) as temporary, temporary.open("wb") as file:
-        file.write(np.array([array.nbytes for array in record], "<i8").tobytes())
-        for array in record:
-            file.write(array.tobytes() + bytes(-array.nbytes % 8))
+    """The arrays' sizes, the arrays, and a checksum, which is cheaper than syncing thousands of files."""
+    pieces = [np.array([array.nbytes for array in record], "<i8").tobytes()]
+    pieces += [array.tobytes() + bytes(-array.nbytes % 8) for array in record]
+    value = 0
+    with atomic(path, durable=False) as temporary, temporary.open("wb") as file:
+        for piece in pieces:
+            file.write(piece)
+            value = zlib.crc32(piece, value)
+        file.write(value.to_bytes(4, "little"))
+
+
+def _is_whole(path: Path) -> bool:
+    content = memoryview(path.read_bytes() if path.exists() else b"")
+    return len(content) > 4 and zlib.crc32(content[:-4]) == int.from_bytes(content[-4:], "little")
+
+
+def _save_json(path: Path, content: Any) -> None:
+    _save(path, [np.frombuffer(json.dumps(content).encode(), np.uint8)])
+
+
+def _load_json(path: Path) -> Any:
+    """None if it is absent or damaged."""
+    return json.loads(_load(path, [np.uint8])[0].tobytes()) if _is_whole(path) else None
 
 
 def _load(path: Path, dtypes: Any) -> list[np.ndarray]:
@@ -66,6 +84,7 @@ class Parts:
     def __init__(self, folder: Path, source: Source) -> None:
         self.folder, self._source = folder, source
         self._routers: dict[str, tuple[str, Router]] = {}
+        self._whole_maps: set[str] = set()
 
     def log(self, name: str) -> Log:
         return Log(*_load(self.folder / name, LOG_DTYPES))
@@ -76,15 +95,25 @@ class Parts:
 
     def make(self, position: int) -> list[dict[str, Any]]:
         unit = self._source.units[position]
-        note = self.folder / f"{position}.json"
-        if not note.exists():
+        note = self.folder / f"{position}.note"
+        logs = _load_json(note)
+        if logs is None or not all(self._are_files_whole(about) for about in logs):
             made = {CACHE: self._import_caches, CARLA_CLIP: self._prepare_clip}.get(unit.kind, self._prepare_logs)(unit)
             for count, (log, about) in enumerate(made):
                 about["log"] = f"{position}-{count}.log"
                 _save(self.folder / about["log"], log)
-            with atomic(note) as temporary:
-                temporary.write_text(json.dumps([about for _, about in made]))
-        return json.loads(note.read_text())
+            logs = [about for _, about in made]
+            _save_json(note, logs)
+        return logs
+
+    def _are_files_whole(self, about: dict[str, Any]) -> bool:
+        return _is_whole(self.folder / about["log"]) and ("map" not in about or self._is_map_whole(about["map"]))
+
+    def _is_map_whole(self, name: str) -> bool:
+        """A city's map serves many logs, and is checked once."""
+        if name not in self._whole_maps and _is_whole(self.folder / name):
+            self._whole_maps.add(name)
+        return name in self._whole_maps
 
     def _prepare_logs(self, unit: Unit) -> list[tuple[Log, dict[str, Any]]]:
         made = []
@@ -135,8 +164,8 @@ class Parts:
         assert self._source.maps
         path = hd_map_file(self._source.maps, town_of(unit.path))
         thinned = self.folder / f"{stamp(file_facts(path))}.lanes"
-        with FileLock(self.folder / "lanes.lock"):  # One at a time, since a large town takes gigabytes to read.
-            if not thinned.exists():
+        with locked(self.folder / "lanes.lock"):  # One at a time, since a large town takes gigabytes to read.
+            if not _is_whole(thinned):
                 _save(thinned, [read_lane_points(path)])
         try:
             if not (clip := read_clip(unit.path)):
@@ -158,12 +187,11 @@ class Parts:
             assert self._source.maps
             path = map_file(self._source.maps, city)
             pointer = self.folder / f"{stamp(file_facts(path))}.city"
-            with FileLock(pointer.with_suffix(".lock")):  # One worker reads the map, and the others wait for it.
-                if not pointer.exists():
+            with locked(pointer.with_suffix(".lock")):  # One worker reads the map, and the others wait for it.
+                name = _load_json(pointer)
+                if name is None or not self._is_map_whole(name):
                     name = self._keep_map(read_map(path))
-                    with atomic(pointer) as temporary:
-                        temporary.write_text(name)
-            name = pointer.read_text()
+                    _save_json(pointer, name)
             self._routers[city] = name, Router(self.map(name))
         return self._routers[city]
 

@@ -11,14 +11,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from world4scorer.cluster import place, shard_lock, shard_of, shared_output
-from world4scorer.errors import InputError
+from world4scorer.cluster import place, shard_lock, shard_of
+from world4scorer.errors import InputError, some
+from world4scorer.outputs import open_output
 from world4scorer.prepare.cache_check import check_crawling
 from world4scorer.prepare.parts import Parts, file_facts, source_files, stamp
-from world4scorer.prepare.sources import CARLA_CLIP, Options, Source, find_source
+from world4scorer.prepare.sources import CARLA_CLIP, CARLA_SOURCE, CLIPS, LOG, Options, Source, find_source
 from world4scorer.progress import note, track
-from world4scorer.scene.store import INDEX, VERSION, LogEntry, SceneStore, group_tokens, relink_store, write_store
-from world4scorer.workers import map_in_processes
+from world4scorer.scene.store import (
+    INDEX,
+    STORE,
+    VERSION,
+    LogEntry,
+    SceneStore,
+    group_tokens,
+    relink_store,
+    write_store,
+)
+from world4scorer.workers import map_in_processes, map_over_disk
 
 _BYTES_PER_SCENE, _SECONDS_PER_SCENE, _LOG_BYTES_PER_FRAME = 25_000, 0.005, 20_000  # For the estimate only.
 
@@ -29,46 +39,57 @@ def prepare(
     """Prepare, resume, or find the work already done. Of several processes, the first returns the `SceneStore`."""
     options = options or Options()
     source = find_source(root, options)
-    (job, files), roots = _fingerprint(source), _image_roots(source)
-    made_from = {"job": job, "files": files, "image_roots": roots}
+    files, roots = _fingerprint(source), _image_roots(source)
+    made_from = {"files": files, "image_roots": roots}
     if absent := [folder for _, folder in roots if folder and not Path(folder).is_dir()]:
         note(f"There is no folder {absent[0]}. Scoring needs no images; for a planner, name theirs with --images.")
+    # Where the images lie is no part of the job: the store only links to them.
+    job = {"source files": files, "kind of source": source.kind}
+    parts = Parts(target / f".parts-{files}", source)
     rank, shards, _ = place()
-    with shared_output(target), ExitStack() as locks:
+    opened = open_output(target, STORE, job, [INDEX], overwrite, [root], keep=[INDEX], shared=True)
+    with opened as output, ExitStack() as locks:
         locks.enter_context(shard_lock(target, rank))
-        if (target / INDEX).exists():
-            store = SceneStore(target)
-            if store.info.get("job") == job and (rank or not overwrite):
-                note(f"{target} is up to date.")
-                return store
-            if not overwrite and store.info.get("files") == files:
-                return _relink(store, made_from)
-            if not overwrite:
-                raise InputError(f"{target} already holds other scenes. Choose another folder, or pass --overwrite.")
-        parts = Parts(target / f".parts-{job}", source)
-        parts.folder.mkdir(exist_ok=True)
-        _estimate(source)
-        made: list[dict[str, Any]] = []
-        # Each process does its own logs. The first then goes over the others' too, and merges.
-        for shard in [rank] if rank else range(shards):
-            if shard != rank:
-                locks.enter_context(shard_lock(target, shard))
-            positions = shard_of(len(source.units), shard, shards)
-            for logs, k in zip(
-                track(map_in_processes(parts.make, positions, workers), "Preparing", len(positions)), positions
-            ):
-                unit = source.units[k]
-                root_name = str(unit.image_root) if unit.image_root else None
-                made += [{**about, "image_root": root_name, "split": unit.data_split} for about in logs]
-        if rank:
+        if rank > 0:
+            # The first process may have done everything before this one came.
+            if parts.folder.exists() or not _holds(target, files):
+                _make_shard(parts, source, rank, workers)
             return None
-        if unreadable := [about["name"] for about in made if about.get("unreadable")]:
+        if output.finished and _holds(target, files):
+            return _relink(SceneStore(target), made_from)
+        _estimate(source)
+        # Each process does its own logs. The first then goes over the others' too, and merges.
+        made = _make_shard(parts, source, 0, workers)
+        for shard in range(1, shards):
+            locks.enter_context(shard_lock(target, shard))
+            made += _make_shard(parts, source, shard, workers)
+        if unreadable := [about["name"] for logs in made for about in logs if about.get("unreadable")]:
             note(f"These clips cannot be read, and are left out: {', '.join(unreadable)}")
             source = source._replace(missing_logs=unreadable)
-        _merge(root, target, _select(made, source), parts, source, options, made_from)
-        for folder in target.glob(".parts-*"):
+        _merge(root, target, made, parts, source, options, made_from)
+        for folder in target.glob(".parts-" + "[0-9a-f]" * 12):
             shutil.rmtree(folder)
     return SceneStore(target)
+
+
+def _holds(target: Path, files: str) -> bool:
+    """Whether there is a whole store of these source files."""
+    try:
+        return SceneStore(target).info.get("files") == files
+    except InputError:
+        return False
+
+
+def _make_shard(parts: Parts, source: Source, shard: int, workers: int | None) -> list[list[dict[str, Any]]]:
+    """For each of the shard's units, what `Parts.make` says of its logs."""
+    parts.folder.mkdir(exist_ok=True)
+    positions = shard_of(len(source.units), shard, place().size)
+    made = []
+    for logs, k in zip(track(map_in_processes(parts.make, positions, workers), "Preparing", len(positions)), positions):
+        unit = source.units[k]
+        image_root = str(unit.image_root) if unit.image_root else None
+        made.append([{**about, "image_root": image_root, "split": unit.data_split} for about in logs])
+    return made
 
 
 def _estimate(source: Source) -> None:
@@ -79,18 +100,20 @@ def _estimate(source: Source) -> None:
         note(f"Expect roughly {size_gb:.1f} GB and {minutes:.1f} minutes, shared among the cores.")
 
 
-def _fingerprint(source: Source) -> tuple[str, str]:
-    """Of the whole job, and of its files wherever they lie."""
+def _fingerprint(source: Source) -> str:
+    """Of the split and the files, wherever they lie. Reading them all would take as long as preparing them."""
     maps = sorted([*source.maps.glob("*/*/map.gpkg"), *source.maps.glob("*_HD_map.npz")]) if source.maps else []
-    placed = file_facts(*maps, *(path for unit in source.units for path in source_files(unit)))
-    anywhere = [("/".join(Path(path).parts[-2:]), size, time) for path, size, time in placed]
+    anywhere = _facts_anywhere(maps, depth=2)
+    depth = 3 if source.kind == CARLA_SOURCE else 2  # A clip's name, which gives its tokens, is that far up.
+    for of_unit in map_over_disk(lambda unit: _facts_anywhere(source_files(unit), depth), source.units):
+        anywhere += of_unit
+    has_images = [bool(unit.image_root) for unit in source.units]
+    facts = [VERSION, asdict(source.split), source.partial, stamp(anywhere), has_images]
+    return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]
 
-    def digest(files: str, roots: Sequence[Any]) -> str:
-        facts = [VERSION, asdict(source.split), source.partial, files, roots]
-        return hashlib.sha256(json.dumps(facts, default=sorted).encode()).hexdigest()[:12]
 
-    roots = [unit.image_root for unit in source.units]
-    return digest(stamp(placed), list(map(str, roots))), digest(stamp(anywhere), list(map(bool, roots)))
+def _facts_anywhere(paths: Sequence[Path], depth: int) -> list[tuple[str, int, int]]:
+    return [("/".join(Path(path).parts[-depth:]), size, time) for path, size, time in file_facts(*paths)]
 
 
 def _image_roots(source: Source) -> list[tuple[str, str | None]]:
@@ -101,11 +124,13 @@ def _image_roots(source: Source) -> list[tuple[str, str | None]]:
 
 def _relink(store: SceneStore, made_from: dict[str, Any]) -> SceneStore:
     moved = {tuple(old): new for old, (_, new) in zip(store.info["image_roots"], made_from["image_roots"])}
+    if all(old == new for (_, old), new in moved.items()):
+        note(f"{store.path} is up to date.")
+        return store
     for (_, old), new in moved.items():
         if new and not Path(new).is_dir() and Path(old).is_dir():
             raise InputError(f"{store.path} has its images in {old}. Name that folder with --images again.")
-    if place().rank == 0:
-        relink_store(store, moved, made_from)
+    relink_store(store, moved, made_from)
     note(f"{store.path} holds these scenes, and now looks for their images in the new place.")
     return SceneStore(store.path)
 
@@ -119,15 +144,42 @@ def _select(made: list[dict[str, Any]], source: Source) -> list[dict[str, Any]]:
             originals.append({**about, "tokens": about["tokens"][:room]})
             ends.update(about.get("ends", {}).get(token) for token in about["tokens"][:room])
             count += len(originals[-1]["tokens"])
+    if not split.synthetic:  # The devkit caches every split into one folder, and a mean over both stages means nothing.
+        return originals
     listed = split.synthetic_tokens is not None
     return originals + [
         about for about in made if about["synthetic"] and (listed or "follows" not in about or about["follows"] in ends)
     ]
 
 
+def _count_unused(by_unit: list[list[dict[str, Any]]], source: Source) -> dict[str, int]:
+    """Name and count what the source holds but the store does not, unless a list of tokens has decided that."""
+    counts = {}
+    empty = [
+        unit.path.name
+        for unit, logs in zip(source.units, by_unit)
+        if unit.kind in (LOG, CLIPS, CARLA_CLIP) and not logs
+    ]
+    if empty and source.split.tokens is None:
+        note(f"{len(empty)} logs give no scene, for lack of frames or of a route: {some(empty)}")
+        counts["logs_without_scenes"] = len(empty)
+    second_stage = sum(about["synthetic"] for logs in by_unit for about in logs)
+    if second_stage and not source.split.synthetic:
+        note(f"{second_stage} second-stage scenes are left out. To score them, name their split with --split.")
+        counts["second_stage_left_out"] = second_stage
+    return counts
+
+
 def _merge(
-    root: Path, target: Path, made: list[dict[str, Any]], parts: Parts, source: Source, options: Options, made_from: Any
+    root: Path,
+    target: Path,
+    by_unit: list[list[dict[str, Any]]],
+    parts: Parts,
+    source: Source,
+    options: Options,
+    made_from: Any,
 ) -> None:
+    made = _select([about for logs in by_unit for about in logs], source)
     split, tokens = source.split, {token for about in made for token in about["tokens"]}
     if not tokens:
         frames = split.future_frames + 4
@@ -150,9 +202,10 @@ def _merge(
     maps = {name: position for position, name in enumerate(dict.fromkeys(about["map"] for about in made))}
     entries = [LogEntry(a["name"], maps[a["map"]], a["tokens"], a["image_root"], a["split"]) for a in made]
     cameras = "none" if source.kind == "metric cache" else "drawn" if options.draw_cameras else "files"
-    about = {"kind": source.kind, "split": split.name or None, "cameras": cameras}
+    about: dict[str, Any] = {"kind": source.kind, "split": split.name or None, "cameras": cameras}
     if missing or source.missing_logs:
-        about.update(missing_scenes=len(missing), missing_logs=len(source.missing_logs))  # type: ignore[call-overload]
+        about.update(missing_scenes=len(missing), missing_logs=len(source.missing_logs))
+    about.update(_count_unused(by_unit, source))
     validation = sorted({entry.name for entry in entries}.intersection(split.validation_logs))
     info = {"source": about, **made_from, "validation_logs": validation, "groups": groups}
     write_store(target, entries, lambda: (parts.log(a["log"]) for a in made), lambda: map(parts.map, maps), info)

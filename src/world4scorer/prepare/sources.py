@@ -23,6 +23,7 @@ LOG, SYNTHETIC, CLIPS, SYNTHETIC_CLIP, CACHE = "log", "synthetic", "clips", "syn
 CARLA_CLIP, CARLA_SOURCE = "CARLA clip", "Bench2Drive clips"
 _VALIDATION_STRIDE = 33  # Of Bench2Drive's clips, as in the paper.
 _PRIVATE = "private"  # How the data splits without annotations begin.
+_LOGS, _ARCHIVED_LOGS = "navsim_logs", "meta_datas"
 _IN_CLIPS = "private_test_hard"  # v2's. That of v1 has ordinary logs.
 
 
@@ -65,7 +66,8 @@ def find_source(root: Path, options: Options) -> Source:
         )
     # A link in a data set's navsim_logs belongs to that data set, unless it leads into another's.
     given, root = Path(os.path.abspath(root)), root.resolve()  # noqa: PTH100 (it keeps links)
-    root = given if "navsim_logs" in {*given.parts[-2:]} - {*root.parts[-2:]} else root
+    if any(_holds_splits(folder) and folder.name not in root.parts[-2:] for folder in (given, given.parent)):
+        root = given
     if clips := find_clips(root):
         return _clip_source(root, clips, options)
     split = _split(root, options)
@@ -126,19 +128,48 @@ def _split(root: Path, options: Options) -> Split:
     return split
 
 
+def _holds_splits(folder: Path) -> bool:
+    """Whether it is named as a folder of data splits' logs: by the devkit, its download scripts, or their archives."""
+    return folder.name.endswith(_LOGS) or folder.name == _ARCHIVED_LOGS
+
+
+def _log_folders(root: Path, split: Split) -> tuple[Path, list[Path]]:
+    """The data set's root, and the folder of each data split's logs."""
+
+    def within(holders: Sequence[Path]) -> list[Path]:
+        folders = [folder for holder in holders for folder in holder.glob(split.data_split or "*")]
+        folders = [folder for folder in folders if split.data_split or not folder.name.startswith(_PRIVATE)]
+        return sorted(filter(_log_files, folders), key=lambda folder: (folder.name, folder), reverse=True)
+
+    if _holds_splits(root.parent):
+        return root.parents[1], [root]
+    if _holds_splits(root) and (folders := within([root])):
+        return root.parent, folders
+    as_downloaded = [*root.glob(f"*_{_LOGS}"), root / _ARCHIVED_LOGS, *root.glob(f"openscene-*/{_ARCHIVED_LOGS}")]
+    return root, within([root / _LOGS]) or within(as_downloaded) or [root]
+
+
+def _log_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*.pkl"))
+
+
+def _image_folder(logs: Path, home: Path) -> Path:
+    """`test_navsim_logs/test` has its images in `test_sensor_blobs/test`, and so on."""
+    holder = logs.parent
+    if not _holds_splits(holder):
+        return home / "sensor_blobs" / logs.name
+    prefix = holder.name.removesuffix(_LOGS).removesuffix(_ARCHIVED_LOGS)
+    return holder.with_name(f"{prefix}sensor_blobs") / logs.name
+
+
 def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[Unit]]:
     """The data set's root, and its logs."""
-    if (root / "navsim_logs").is_dir() or root.name == "navsim_logs":
-        home = root.parent if root.name == "navsim_logs" else root
-        folders = sorted((home / "navsim_logs").glob(split.data_split or "*"), reverse=True)
-        folders = [folder for folder in folders if split.data_split or not folder.name.startswith(_PRIVATE)]
-    else:
-        home, folders = root.parents[1] if root.parent.name == "navsim_logs" else root, [root]
+    home, folders = _log_folders(root, split)
     units = []
     for folder in folders:
-        images = None if options.draw_cameras else (options.images or home / "sensor_blobs" / folder.name).absolute()
+        images = None if options.draw_cameras else (options.images or _image_folder(folder, home)).absolute()
         kind = CLIPS if (split.data_split or folder.name).startswith(_IN_CLIPS) else LOG
-        units += [Unit(kind, path, images, folder.name) for path in sorted(folder.glob("[!.]*.pkl"))]
+        units += [Unit(kind, path, images, folder.name) for path in _log_files(folder)]
     if not units:
         expected = f"navsim_logs/{split.data_split or '<split>'}/*.pkl"
         if next(root.glob("*.tar.gz"), None):

@@ -18,7 +18,7 @@ from world4scorer.bench2drive.records import faults
 from world4scorer.cube import folder as cube
 from world4scorer.driving.folder import read_drive, read_route
 from world4scorer.errors import InputError, PlanWarning
-from world4scorer.evaluation.evaluate import CHOICES, FORMAT, INDEX, VERSION
+from world4scorer.evaluation.folder import CHOICES, FORMAT, INDEX, VERSION, open_evaluated_scenes
 from world4scorer.evaluation.pools import SELECTIONS
 from world4scorer.evaluation.results import default_traffic
 from world4scorer.files import atomic, read_document, read_json
@@ -29,7 +29,7 @@ from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.result_files import read_results
 from world4scorer.report.browser import describe, rounded
 from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_charts, training_charts
-from world4scorer.scene.store import SceneStore
+from world4scorer.scene.pictures import pictures_digest
 from world4scorer.settings import Recipe, Settings
 from world4scorer.workers import map_in_threads
 
@@ -78,7 +78,8 @@ def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) ->
         raise InputError(f"{evaluation} has plans but no scores, since its scenes have no annotations.")
     if len(tokens) > WORST + SAMPLED:
         raise InputError(f"A report holds at most {WORST + SAMPLED} scenes, not {len(tokens)}.")
-    store, key = SceneStore(scenes or results["inputs"]["scenes"]), next(iter(entry["details"]))
+    store = open_evaluated_scenes(evaluation, results, scenes)
+    key = next(iter(entry["details"]))
     metric, folder = SELECTIONS[key][0], evaluation / name
     scored, plans = read_results(folder / f"{key}.csv"), read_plans(folder / f"{key}.npz")
     if unknown := [token for token in (*tokens, *scored.tokens) if token not in plans or token not in store]:
@@ -90,6 +91,10 @@ def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) ->
 
     traffic, cameras = default_traffic(store, metric), store.source["cameras"] != "none"
     generated = store.source["kind"] == TOWN_SOURCE
+    seen = results.get("pictures_digest")
+    if seen and not generated and seen != pictures_digest(store, list(plans)):
+        note(f"The pictures of {store.path} are not those that were evaluated, so the report shows none.")
+        cameras = False
 
     def draw(place: int) -> dict[str, Any]:
         token = scored.tokens[chosen[place]]

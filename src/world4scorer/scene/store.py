@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from world4scorer.errors import InputError
-from world4scorer.files import exclusive, read_document, write_document
+from world4scorer.files import digest, read_document, write_document
+from world4scorer.outputs import JobRecord, Kind, open_output
 from world4scorer.scene.log import LOG_DTYPES, Log
 from world4scorer.scene.map import MAP_DTYPES, Map
 from world4scorer.scene.scene import Scene
@@ -20,6 +23,7 @@ from world4scorer.scene.tables import Table, checksum, write_table
 
 FORMAT, VERSION = "scene store", 1
 INDEX = "store.json"
+_MADE_HERE = ".made"  # `.arrays-X.made` tells our folder `arrays-X` from a user's of a like name.
 
 
 class LogEntry(NamedTuple):
@@ -70,6 +74,17 @@ class SceneStore(Mapping[str, Scene]):
         return f"{self._logs.digest:08x}{self._maps.digest:08x}-{self.source['cameras']}"
 
     @property
+    def content_digest(self) -> str:
+        """As `digest`, and of all else that results depend on: tokens, logs' names, splits, groups and the source."""
+        logs = [(entry.name, entry.map, entry.tokens, entry.split) for entry in self.logs]
+        return digest(self.digest, logs, self.groups, self.info.get("validation_logs", []), self.source)
+
+    @property
+    def files(self) -> list[Path]:
+        """What it reads, but for the pictures."""
+        return [self.path / INDEX, self.path / self.info["arrays"]]
+
+    @property
     def groups(self) -> list[Any]:
         """A two-stage split's groups: [now, previous, [[now, previous], ...]], as tokens."""
         return self.info.get("groups", [])
@@ -103,6 +118,21 @@ class SceneStore(Mapping[str, Scene]):
         return f"SceneStore({str(self.path)!r}, {len(self)} scenes)"
 
 
+def _read_release_0_1(folder: Path) -> JobRecord | None:
+    """`prepare` recorded its job in the store, `visit` beside it, and `save_scenes` nowhere."""
+    finished = (folder / INDEX).exists()
+    if (folder / ".visit.json").exists():
+        job = read_document(folder / ".visit.json", "visit", 1, ["job"])["job"]
+        return JobRecord(job, [INDEX, ".routes", ".visit.json"], finished)
+    if finished:
+        return JobRecord({"source files": read_document(folder / INDEX, FORMAT, VERSION).get("files")}, [INDEX], True)
+    return JobRecord(None, [], False) if any(folder.glob(".parts-*")) else None
+
+
+# Its arrays are left to `write_store`, and so is an earlier index, which serves until the new store is whole.
+STORE = Kind(FORMAT, "scenes", _read_release_0_1)
+
+
 def group_tokens(group: Any) -> set[str]:
     return {*group[:2], *(token for pair in group[2] for token in pair)}
 
@@ -126,19 +156,26 @@ def write_store(
             if token in seen:
                 raise InputError(f"Two scenes have the token {token}, in logs {seen[token]} and {entry.name}.")
             seen[token] = entry.name
+    with suppress(InputError):  # Release 0.1 did not mark its arrays.
+        earlier = read_document(path / INDEX, FORMAT, VERSION, ["arrays"])["arrays"]
+        if re.fullmatch("arrays-[0-9a-f]{8}", str(earlier)):
+            (path / f".{earlier}{_MADE_HERE}").touch()
     arrays = path / f"arrays-{uuid.uuid4().hex[:8]}"
-    arrays.mkdir(parents=True)
+    path.mkdir(parents=True, exist_ok=True)
+    (path / f".{arrays.name}{_MADE_HERE}").touch()
+    arrays.mkdir()
     try:
         write_table(arrays, "logs", Log._fields, logs)
         write_table(arrays, "maps", Map._fields, maps)
-        content = {**info, "arrays": arrays.name, "checksum": _checksum(entries)}
-        write_document(path / INDEX, FORMAT, VERSION, {**content, "logs": [entry._asdict() for entry in entries]})
     except BaseException:
         shutil.rmtree(arrays)
         raise
-    for old in path.glob("arrays-" + "[0-9a-f]" * 8):
-        if old != arrays:
-            shutil.rmtree(old)
+    content = {**info, "arrays": arrays.name, "checksum": _checksum(entries)}
+    write_document(path / INDEX, FORMAT, VERSION, {**content, "logs": [entry._asdict() for entry in entries]})
+    for mark in list(path.glob(f".arrays-*{_MADE_HERE}")):
+        if (name := mark.stem[1:]) != arrays.name:
+            shutil.rmtree(path / name, ignore_errors=True)
+            mark.unlink()
 
 
 def relink_store(store: SceneStore, moved: Mapping[Any, Any], info: dict[str, Any]) -> None:
@@ -182,10 +219,9 @@ def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: b
         entries[-1].tokens[scene.index] = scene.token
     if not entries:
         raise InputError("There are no scenes to save.")
-    with exclusive(path):
-        if (path / INDEX).exists() and not overwrite:
-            raise InputError(f"{path} already holds scenes. Choose another folder, or pass overwrite=True.")
-        cameras = "files" if all(entry.image_root for entry in entries) else "drawn"
-        info = {"source": {"kind": "own data", "cameras": cameras}}
+    cameras = "files" if all(entry.image_root for entry in entries) else "drawn"
+    info = {"source": {"kind": "own data", "cameras": cameras}}
+    job = {"scenes": digest(entries, list(map(checksum, logs)), list(maps), info)}
+    with open_output(path, STORE, job, [INDEX], overwrite, keep=[INDEX]):
         write_store(path, entries, lambda: logs, lambda: [road_map for _, road_map in maps.values()], info)
     return SceneStore(path)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from world4scorer.errors import NPY_ERRORS, InputError
+from world4scorer.files import sync
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:
@@ -39,6 +40,9 @@ def write_table(folder: Path, name: str, fields: Sequence[str], records: Callabl
             for file, array in zip(files, record):
                 file.write(array.tobytes())
     np.save(folder / f"{name}.index.npy", index)
+    for field in (*fields, "index"):
+        sync(folder / f"{name}.{field}.npy")
+    sync(folder)
 
 
 class Table:

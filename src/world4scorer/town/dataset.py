@@ -19,7 +19,8 @@ from PIL import Image
 from world4scorer.cameras.draw import draw_views
 from world4scorer.cameras.rig import standard_rig
 from world4scorer.errors import InputError
-from world4scorer.files import atomic, exclusive, read_document, write_document
+from world4scorer.files import atomic, read_document, sync, write_document
+from world4scorer.outputs import JobRecord, Kind, open_output, read_earlier_index
 from world4scorer.prepare.sources import MARKER, MARKER_FORMAT, MARKER_VERSION, TOWN_SOURCE
 from world4scorer.progress import note, track
 from world4scorer.readers.navsim_logs import CAMERA_NAMES
@@ -30,7 +31,7 @@ from world4scorer.town.layout import MapRow, image_name, map_rows, write_log, wr
 from world4scorer.town.roads import Roads
 from world4scorer.town.streets import random_network, real_network
 from world4scorer.town.traffic import simulate
-from world4scorer.workers import map_in_processes
+from world4scorer.workers import map_in_processes, map_over_disk
 
 MAX_SCENES = 500_000
 FUTURE_VIEW_FRAMES = 4
@@ -56,6 +57,8 @@ PARTS = {
 _UNUSED_MAP = Part("", "sg-one-north", "9.17.1964", 32648, None, 0, 0)  # The devkit opens all four.
 _ORIGIN, _PITCH_M, _ROW = (330_000.0, 4_500_000.0), 2048.0, 44
 _RECORDING_S, _TRIES = 32.0, 40
+_SPLITS = {"town_train": ("train", "validation"), "town_validation": ("validation",), "town_test": ("test",)}
+_CONFIG, _DONE = "config/train_test_split", ".towns"
 
 
 @dataclass(frozen=True)
@@ -77,19 +80,31 @@ class TownPlan:
         return cls(scenes - 2 * held_out, held_out, held_out, **options)
 
 
-def make_towns(out: Path, plan: TownPlan, workers: int | None = None) -> dict[str, Any]:
+def _town_files(seed: int) -> list[str]:
+    """Patterns for what a data set consists of."""
+    maps = [f"maps/{part.map_name}/{part.map_version}/map.gpkg" for part in (*PARTS.values(), _UNUSED_MAP)]
+    lists = [f"{_CONFIG}/{name}" for name in (LOG_LISTS, *(f"{split}.yaml" for split in _SPLITS))]
+    logs = [f"navsim_logs/*/town{seed}_*.pkl", f"sensor_blobs/*/town{seed}_*"]
+    return [MARKER, _DONE, f"maps/{MAP_INDEX}", *maps, *lists, *logs]
+
+
+def _read_release_0_1(folder: Path) -> JobRecord | None:
+    marker = read_earlier_index(folder / MARKER, MARKER_FORMAT)
+    if not marker or "plan" not in marker:
+        return None
+    return JobRecord({"settings": marker["plan"]}, _town_files(marker["plan"]["seed"]), marker["finished"])
+
+
+TOWN = Kind("town data set", "towns", _read_release_0_1)
+
+
+def make_towns(out: Path, plan: TownPlan, workers: int | None = None, overwrite: bool = False) -> dict[str, Any]:
     """Write or resume a data set, and return its marker. The same plan gives the same files."""
     wanted = json.loads(json.dumps(asdict(plan)))
-    with exclusive(out):
-        if (out / MARKER).exists():
-            marker = read_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION)
-            if marker["plan"] != wanted:
-                raise InputError(f"{out} holds a town made with other settings. Choose another folder.")
-            if marker["finished"]:
-                note(f"{out} is up to date.")
-                return marker
-        elif any(out.glob("[!.]*")):
-            raise InputError(f"{out} is not empty. Choose a new folder for the town.")
+    with open_output(out, TOWN, {"settings": wanted}, _town_files(plan.seed), overwrite) as output:
+        if output.finished:
+            note(f"{out} is up to date.")
+            return read_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION)
         marker = {"source": TOWN_SOURCE, "plan": wanted, "finished": False}
         write_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION, marker)
         towns = [(name, k) for name, part in PARTS.items() for k in range(-(-wanted[name] // part.town_scenes))]
@@ -114,25 +129,24 @@ def make_towns(out: Path, plan: TownPlan, workers: int | None = None) -> dict[st
 
 def _write_lists(out: Path, logs: dict[str, list[str]]) -> None:
     versions = {part.map_name: {"version": part.map_version, "layers": {}} for part in (*PARTS.values(), _UNUSED_MAP)}
-    (out / "maps" / MAP_INDEX).write_text(json.dumps(versions, indent=1))
-    folder = out / "config/train_test_split"
-    folder.mkdir(parents=True, exist_ok=True)
-    splits = {"town_train": ("train", "validation"), "town_validation": ("validation",), "town_test": ("test",)}
-    for split, parts in splits.items():
+    texts = {f"maps/{MAP_INDEX}": json.dumps(versions, indent=1)}
+    for split, parts in _SPLITS.items():
         rules = {"_target_": "navsim.common.dataclasses.SceneFilter", "_convert_": "all", "num_history_frames": 4}
         rules.update(num_future_frames=10, frame_interval=1, log_names=[log for part in parts for log in logs[part]])
-        (folder / f"{split}.yaml").write_text(
-            yaml.safe_dump({"data_split": PARTS[parts[0]].data_split, "scene_filter": rules})
-        )
+        content = {"data_split": PARTS[parts[0]].data_split, "scene_filter": rules}
+        texts[f"{_CONFIG}/{split}.yaml"] = yaml.safe_dump(content)
     lists = {"train_logs": logs["train"], "val_logs": logs["validation"], "test_logs": logs["test"]}
-    (folder / LOG_LISTS).write_text(yaml.safe_dump(lists))
+    texts[f"{_CONFIG}/{LOG_LISTS}"] = yaml.safe_dump(lists)
+    for name, text in texts.items():
+        with atomic(out / name) as temporary:
+            temporary.write_text(text)
 
 
 def _make_town(out: Path, plan: TownPlan, town: tuple[str, int]) -> tuple[dict[str, Any], list[MapRow]]:
     """Write one town's logs and images unless that is done already, and return its part of the map."""
     (name, number), part = town, PARTS[town[0]]
     rng = np.random.default_rng([plan.seed, list(PARTS).index(name), number])
-    label, done = f"town{plan.seed}_{name}_{number:04d}", out / ".towns" / f"{name}_{number}.json"
+    label, done = f"town{plan.seed}_{name}_{number:04d}", out / _DONE / f"{name}_{number}.json"
     with tempfile.TemporaryDirectory() as folder:
         real = part.real if number == 1 and not plan.left_hand else None
         network = real_network(Path(folder), real) if real else random_network(Path(folder), rng, plan.left_hand)
@@ -151,6 +165,9 @@ def _make_town(out: Path, plan: TownPlan, town: tuple[str, int]) -> tuple[dict[s
                     about["scenes"] += count
                 if about["scenes"] == wanted:
                     break
+            folders = [out / "sensor_blobs" / part.data_split / log for log in about["logs"]]
+            pictures = [path for folder in folders for path in folder.iterdir()]
+            list(map_over_disk(sync, [*pictures, *folders]))
             with atomic(done) as temporary:
                 temporary.write_text(json.dumps(about))
     return json.loads(done.read_text()), map_rows(roads.features, part.epsg)

@@ -1,0 +1,81 @@
+"""An evaluation's folder: what is in it, and which scenes it belongs to. See docs/conventions.md."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from world4scorer import arrays
+from world4scorer.errors import InputError
+from world4scorer.evaluation.baselines import BASELINES
+from world4scorer.evaluation.pools import SELECTIONS, pool_files
+from world4scorer.files import atomic
+from world4scorer.outputs import JobRecord, Kind, read_earlier_index
+from world4scorer.scene.store import SceneStore
+
+FORMAT, VERSION = "evaluation", 1
+INDEX, CHOICES, POOLS, SUBMISSION = "results.json", "choices.npz", "pools", "submission.pkl"
+_SUBMISSION_DIGEST = ".submission.sha256"
+
+
+def evaluation_files(planners: Sequence[str], runs: Sequence[str]) -> list[str]:
+    """Patterns for what an evaluation writes, but for a submission. `runs` are the planners that have pools."""
+    files = [INDEX]
+    for planner in planners:
+        scores = SELECTIONS if planner in runs else ("pdms", "epdms")
+        files += [f"{planner}/{score}{suffix}" for score in scores for suffix in (".npz", ".csv", ".summary.json")]
+    for run in runs:
+        files += [f"{run}/{CHOICES}", *pool_files(f"{run}/{POOLS}")]
+    return files
+
+
+def mark_submission(folder: Path) -> None:
+    with atomic(folder / _SUBMISSION_DIGEST) as temporary:
+        temporary.write_text(_submission_digest(folder))
+
+
+def check_submission_is_ours(folder: Path, overwrite: bool) -> None:
+    """Every submission has the same name, so a user may well have copied another over ours."""
+    mark = folder / _SUBMISSION_DIGEST
+    if overwrite or not (mark.exists() and (folder / SUBMISSION).is_file()):
+        return
+    if mark.read_text() != _submission_digest(folder):
+        raise InputError(f"{folder / SUBMISSION} has changed since this evaluation wrote it. Move it away first.")
+
+
+def _submission_digest(folder: Path) -> str:
+    return hashlib.sha256((folder / SUBMISSION).read_bytes()).hexdigest()
+
+
+def open_evaluated_scenes(folder: Path, results: Mapping[str, Any], moved_to: Path | None = None) -> SceneStore:
+    """The store that the results are of. One that has changed since is refused."""
+    store = SceneStore(moved_to or results["inputs"]["scenes"])
+    content_digest = results.get("content_digest", store.content_digest)  # Release 0.1 had none.
+    if (results["scenes_digest"], content_digest) != (store.digest, store.content_digest):
+        raise InputError(
+            f"{store.path} does not hold the scenes that {folder} was made from. "
+            "Name those with --scenes, or evaluate again."
+        )
+    return store
+
+
+def _read_release_0_1(folder: Path) -> JobRecord | None:
+    """It wrote its index last, and renamed the former one meanwhile. Nothing says who wrote a submission."""
+    pools = [path.parent for path in folder.glob(f"*/{POOLS}/{arrays.INDEX}")]
+    keys = {path.parent.name: arrays.key_of(path) for path in pools}
+    results = read_earlier_index(folder / INDEX, FORMAT) or read_earlier_index(folder / "results.previous", FORMAT)
+    was_scoring = (folder / ".writing").exists() and any(folder.glob("*/pdms.npz"))
+    if not (results or keys or was_scoring):
+        return None
+    job = {}
+    if results:
+        job = {"scenes": results["scenes_digest"], "runs": {name: keys.get(name) for name in results["inputs"]["runs"]}}
+    writes = {*evaluation_files([*keys, *BASELINES], list(keys)), "results.previous"}
+    if not results:
+        writes.remove(INDEX)
+    return JobRecord(job, sorted(writes), finished=(folder / INDEX).exists())
+
+
+EVALUATION = Kind(FORMAT, "results", _read_release_0_1)
