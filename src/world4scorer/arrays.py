@@ -1,6 +1,6 @@
 """Arrays that take long to compute: filled in chunks on disk, so that the work resumes and memory stays flat.
 
-The folder has one `.npy` file for each array, and `.checksums.npy`, in which each row has the CRC-32 of its chunk.
+The folder has one `.npy` file for each array, and `checksums.npy`, in which each row has the CRC-32 of its chunk.
 Release 0.1 wrote no checksums, and its index has no `chunk`.
 """
 
@@ -24,7 +24,7 @@ from world4scorer.workers import map_in_processes, read_ahead
 
 FORMAT, VERSION = "folder of arrays", 1
 INDEX = "arrays.json"
-_CHECKSUMS = ".checksums"
+_CHECKSUMS = "checksums"
 _SAVE_EVERY_S = 10.0
 Arrays = dict[str, np.ndarray]
 
@@ -97,7 +97,9 @@ def _read_index(folder: Path) -> dict[str, Any]:
 
 
 def _names(folder: Path, index: Mapping[str, Any]) -> list[str]:
-    return index["names"] if "chunk" in index else sorted(path.stem for path in folder.glob("[!.]*.npy"))
+    if "chunk" in index:
+        return index["names"]
+    return sorted({path.stem for path in folder.glob("[!.]*.npy")} - {_CHECKSUMS})
 
 
 def _lock_path(folder: Path) -> Path:

@@ -31,14 +31,14 @@ def test_long_arrays_resume(tmp_path, monkeypatch, release_0_1):
     with pytest.raises(KeyboardInterrupt):
         fill_arrays(tmp_path, "key", 10, work, "test", 3, 1)
     if release_0_1:
-        (tmp_path / ".checksums.npy").unlink()
+        (tmp_path / "checksums.npy").unlink()
         index = {"format": "folder of arrays", "version": 1, "key": "key", "finished": False}
         (tmp_path / "arrays.json").write_text(json.dumps(index))
     np.testing.assert_array_equal(fill_arrays(tmp_path, "key", 10, work, "test", 3, 1)["squares"], SQUARES)
     assert starts == [0, 3, 6, 6, 9]
 
 
-@pytest.mark.parametrize("name", ["squares.npy", ".checksums.npy"])
+@pytest.mark.parametrize("name", ["squares.npy", "checksums.npy"])
 @pytest.mark.parametrize(
     "damage",
     [lambda data: data[:-16] + bytes(16), lambda data: data[:-8], lambda _: b"", lambda d: d.replace(b"'<", b"'>")],

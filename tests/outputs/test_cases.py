@@ -100,7 +100,8 @@ def test_a_users_submission_is_neither_replaced_nor_renamed(w4s_line, first):
     assert w4s_line(f"{EVALUATE} {first}") == 0
     Path("out/submission.pkl").write_text("mine")
     assert w4s_line(EVALUATE) == 0
-    assert "Move it away first" in w4s_line(f"{EVALUATE} --team team.json")
+    assert "Move it away first" in w4s_line(f"{EVALUATE} --team team.json --overwrite")
+    assert w4s_line("evaluate human scenes --out out --overwrite") == 0
     assert Path("out/submission.pkl").read_text() == "mine"
 
 
@@ -139,7 +140,7 @@ def test_ctrl_c_says_that_the_command_resumes(w4s_line, monkeypatch, capsys):
         main()
     assert ended.value.code == 130
     assert "Run the same command to resume" in capsys.readouterr().err
-    monkeypatch.setattr("world4scorer.evaluation.pools._pool", None)
+    monkeypatch.setattr("world4scorer.evaluation.pools._pool", interrupt)
     assert w4s_line(f"{EVALUATE} --overwrite") == 0
 
 

@@ -66,6 +66,7 @@ def one_log_rewritten():
     first, second = sorted(Path("town/navsim_logs/test").iterdir())[:2]
     first.write_bytes(second.read_bytes())
     second.unlink()
+    os.utime(first, (0, 0))  # A store records the time, which must be the same in each trial.
 
 
 def write_pool(seed=0):

@@ -130,6 +130,7 @@ def visit_towns(
     """A store of the states that a planner, taking turns with the expert, visits in training towns; and `earlier`'s."""
     wheel, episodes, parts = _Wheel.of(run, Aids()), _episodes("train", seed, routes), out / ".routes"
     job = {**wheel.identity, "seed": seed, "routes": routes, "earlier": earlier and earlier.digest}
+    job["selection of earlier scenes"] = earlier and earlier.content_digest
     if earlier and (earlier.source["kind"] != TOWN_SOURCE or any(log.split for log in earlier.logs)):
         raise InputError(f"{earlier.path} was not written by `w4s visit`.")
     if earlier and any(log.name == episodes[0].town for log in earlier.logs):

@@ -20,9 +20,9 @@ from world4scorer.evaluation.folder import (
     POOLS,
     SUBMISSION,
     VERSION,
-    check_submission_is_ours,
     evaluation_files,
-    mark_submission,
+    has_users_submission,
+    writing_submission,
 )
 from world4scorer.evaluation.intervals import interval
 from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools, pools_key
@@ -78,10 +78,12 @@ def evaluate(
     }
     writes = evaluation_files(list(named), list(loaded))
     inputs = [store.path, *(run.folder for run in loaded.values())]
+    keep = [SUBMISSION] if has_users_submission(out) else []
+    if team and keep:
+        raise InputError(f"{out / SUBMISSION} has changed since this evaluation wrote it. Move it away first.")
     if team:
-        check_submission_is_ours(out, overwrite)
         writes.append(SUBMISSION)
-    with open_output(out, EVALUATION, job, writes, overwrite, inputs, shared=True) as output:
+    with open_output(out, EVALUATION, job, writes, overwrite, inputs, keep, shared=True) as output:
         if place().rank > 0:  # The other processes only help with the pools.
             for name, entrant in loaded.items() if not output.finished else ():
                 make_pools(entrant, store, tokens, pictures, metrics, out / name / POOLS)
@@ -115,9 +117,9 @@ def evaluate(
 
 
 def _submit(out: Path, store: SceneStore, plans: Plans, team: dict[str, str]) -> None:
-    leaderboard = submit(out / SUBMISSION, store, plans["epdms" if store.has_second_stage else "pdms"], team)
-    mark_submission(out)
-    note(f"Wrote {out / SUBMISSION} for the {leaderboard} leaderboard.")
+    with writing_submission(out) as path:
+        leaderboard = submit(path, store, plans["epdms" if store.has_second_stage else "pdms"], team)
+    note(f"Wrote {path} for the {leaderboard} leaderboard.")
 
 
 def _name(runs: Sequence[str | Path], exact: bool) -> dict[str, Entrant | None]:

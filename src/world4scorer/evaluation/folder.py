@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +32,19 @@ def evaluation_files(planners: Sequence[str], runs: Sequence[str]) -> list[str]:
     return files
 
 
-def mark_submission(folder: Path) -> None:
+@contextmanager
+def writing_submission(folder: Path) -> Iterator[Path]:
+    """Yield the submission's path, and afterwards record what was written there."""
+    (folder / _SUBMISSION_DIGEST).unlink(missing_ok=True)
+    yield folder / SUBMISSION
     with atomic(folder / _SUBMISSION_DIGEST) as temporary:
         temporary.write_text(_submission_digest(folder))
 
 
-def check_submission_is_ours(folder: Path, overwrite: bool) -> None:
-    """Every submission has the same name, so a user may well have copied another over ours."""
+def has_users_submission(folder: Path) -> bool:
+    """Every submission has the same name, so a user may well have copied another over the one that we wrote."""
     mark = folder / _SUBMISSION_DIGEST
-    if overwrite or not (mark.exists() and (folder / SUBMISSION).is_file()):
-        return
-    if mark.read_text() != _submission_digest(folder):
-        raise InputError(f"{folder / SUBMISSION} has changed since this evaluation wrote it. Move it away first.")
+    return mark.exists() and (folder / SUBMISSION).is_file() and mark.read_text() != _submission_digest(folder)
 
 
 def _submission_digest(folder: Path) -> str:
