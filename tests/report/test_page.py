@@ -64,8 +64,9 @@ def test_a_runs_report(run, town_scenes, tmp_path, w4s_command):
 
 def test_names_from_the_data_stay_text(tmp_path):
     scene = road(token=HOSTILE, log_name=HOSTILE, tracks=[car(HOSTILE, 25)], human=straight(10, -3))
-    evaluate(["constant_velocity"], w4s.save_scenes([scene, road(human=straight())], tmp_path / "scenes"), tmp_path)
-    write_report(tmp_path, tmp_path / "report.html", [HOSTILE])
+    store = w4s.save_scenes([scene, road(human=straight())], tmp_path / "scenes")
+    evaluate(["constant_velocity"], store, out := tmp_path / "out")
+    write_report(out, tmp_path / "report.html", [HOSTILE])
     assert "<img src=x" not in (tmp_path / "report.html").read_text(encoding="utf-8")
     seen = use_in_browser(tmp_path / "report.html", tmp_path)
     assert (seen["scenes"], seen["token"], seen["images"]) == (1, HOSTILE, 4)
