@@ -111,20 +111,21 @@ def twice(job, out):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small-disk", type=Path, required=True)
+    parser.add_argument("--small-disk", type=Path, help="Without it, no disk is filled.")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    if shutil.disk_usage(args.small_disk).total > 1 << 30 or any(args.small_disk.iterdir()):
-        raise SystemExit(f"{args.small_disk} must be an empty file system of at most 1 GB.")
+    disk = args.small_disk
+    if disk and (shutil.disk_usage(disk).total > 1 << 30 or any(disk.iterdir())):
+        raise SystemExit(f"{disk} must be an empty file system of at most 1 GB.")
     rng = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as folder:
         for name in JOBS:
             if name in args.only or (name in NEEDED and set(args.only) & {*NEEDED, "analyze"}):
                 job, out = Job(name, Path(folder)), Path(folder, "out")
             if name in args.only:
-                found = kills(job, out, rng, args.rounds), full_disks(job, args.small_disk, rng, args.rounds)
+                found = kills(job, out, rng, args.rounds), full_disks(job, disk, rng, args.rounds) if disk else 0
                 print(f"{name}: {found[0]} kills, {found[1]} full disks, {twice(job, out)} of 2 refused", flush=True)
 
 
