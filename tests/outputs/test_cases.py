@@ -42,6 +42,18 @@ def test_other_pictures_are_other_results_and_a_copy_of_them_is_not(w4s_line, to
     assert "pictures have changed" in w4s_line("analyze out --only jacobians")
 
 
+def test_a_report_shows_no_pictures_but_those_that_were_evaluated(w4s_line, town):
+    shutil.copytree(town, "logs", ignore=shutil.ignore_patterns("trainval", "world4scorer.json"))
+    assert w4s_line("prepare logs test") == w4s_line("evaluate run test --out out") == 0
+    token, scene = next(iter(w4s.open_scenes("test").items()))
+    shown = []
+    for _ in range(2):
+        assert w4s_line(f"report out --token {token}") == 0
+        shown.append("data:image/jpeg" in Path("out/report.html").read_text(encoding="utf-8"))
+        Image.new("RGB", (112, 64)).save(scene.image_paths()[0])
+    assert shown == [True, False]
+
+
 def test_one_changed_spot_of_a_large_picture_changes_the_digest(town, tmp_path, w4s_line):
     assert w4s_line(f"prepare {town} test --split town_test --images {tmp_path}/pictures") == 0
     store, rng = w4s.open_scenes("test"), np.random.default_rng(0)
