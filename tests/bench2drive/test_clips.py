@@ -18,6 +18,7 @@ import world4scorer as w4s
 from world4scorer.cameras.rig import project
 from world4scorer.planner.run import read_run
 from world4scorer.prepare.run import prepare
+from world4scorer.prepare.sources import Options
 from world4scorer.readers.carla import LINCOLN
 
 NAME, Z = "ParkedObstacle_Town12_Route7_Weather3", 360.0
@@ -47,12 +48,19 @@ def box(kind, name, x, y, yaw=90.0, extent=(2.4, 0.9, 0.75), z=Z, **more):
     return {"class": kind, "id": name, "type_id": kind, **place, **(inverse if kind == "vehicle" else {}), **more}
 
 
-def write_clip(folder, halt):
+def trigger(x, y, yaw=0.0, half_length_m=3.0, z=Z, flagged=False):
+    volume = {"location": [x, y, z + 1], "rotation": [0, 0, yaw], "extent": [half_length_m, 0.5, 1.0]}
+    return {"affects_ego": flagged, **{f"trigger_volume_{name}": value for name, value in volume.items()}}
+
+
+def write_clip(folder, halt, first_frame=0):
+    """The ego's own light is never flagged, and its volume is centred between the two lanes. The others stay red."""
     rng, times_s = np.random.default_rng(0), np.arange(200) / 10
     speeds = np.interp(times_s, [0, 4, 8, 10, 13], [8, 8, 0, 0, 6])
-    for number, (time_s, arc_m, speed) in enumerate(zip(times_s, 5 + np.cumsum(speeds) / 10, speeds)):
+    drive = list(zip(times_s, 5 + np.cumsum(speeds) / 10, speeds))
+    for number, (time_s, arc_m, speed) in enumerate(drive[first_frame:]):
         (x, y, yaw), near = on_route(arc_m), on_route(math.ceil(arc_m) + 4)
-        volume = {"trigger_volume_location": [100, 55, Z], "affects_ego": bool(30 < arc_m < 60)}
+        volume = trigger(98, 55 if halt == "sign" else 50)
         boxes = [
             box("ego_vehicle", "1", x + 1.4 * math.cos(math.radians(yaw)), y + 1.4 * math.sin(math.radians(yaw)), yaw),
             {**box("vehicle", "2", 96, 25, state="static", speed=0.0), "rotation": [0, 0, 0], "location": [0, 0, 0]},
@@ -60,6 +68,10 @@ def write_clip(folder, halt):
             box("walker", "4", 90, 10 + time_s, extent=(0.2, 0.2, 0.9), speed=0.0),
             box("traffic_sign", "5", 104, 45, extent=(0.3, 0.3, 0.4), type_id="static.prop.constructioncone"),
             box("traffic_sign", "6", 100, 20, extent=(1, 1, 0.01), type_id="static.prop.dirtdebris01"),
+            box("traffic_light", "oncoming", 110, 0, state=0, **trigger(104, 40, half_length_m=3.5)),
+            box("traffic_light", "next lane", 90, 70, state=0, **trigger(96, 55, half_length_m=2.0, flagged=True)),
+            box("traffic_light", "cross street", 80, 60, state=0, **trigger(90, 66, 90)),
+            box("traffic_light", "bridge", 90, 40, z=Z + 9, state=0, **trigger(100, 40, z=Z + 9)),
             box("traffic_light", "7", 95, 70, state=0 if time_s < 10 else 2, **volume)
             if halt == "light"
             else box("traffic_sign", "7", 95, 58, type_id="traffic.stop", **volume),
@@ -68,7 +80,7 @@ def write_clip(folder, halt):
             **{"x": x + rng.normal(0, 0.56), "y": y + rng.normal(0, 0.56), "theta": math.nan, "speed": speed},
             **{"x_command_near": near[0], "y_command_near": near[1], "command_near": 1 if 56 < arc_m < 71 else 4},
             **{"x_command_far": 200.0, "y_command_far": 70.0, "command_far": 4, "bounding_boxes": boxes},
-            "acceleration": [np.gradient(speeds, 0.1)[number], -(speed**2) / 10 * (60 < arc_m < 75), 9.8],
+            "acceleration": [np.gradient(speeds, 0.1)[first_frame + number], -(speed**2) / 10 * (60 < arc_m < 75), 9.8],
         }
         (folder / "anno").mkdir(parents=True, exist_ok=True)
         (folder / f"anno/{number:05d}.json.gz").write_bytes(gzip.compress(json.dumps(annotation).encode()))
@@ -129,6 +141,20 @@ def test_labels_know_what_the_benchmark_penalises(scenes):
         assert w4s.score(after, [straight(1, 1)]).tlc == 1
     recorded = [w4s.score(scene, scene.human_future()[None, :8], "v1") for scene in scenes.values()]
     assert all(found.nc * found.dac * found.ddc == 1 for found in recorded)
+
+
+def test_running_a_red_light_never_scores_above_waiting(scenes):
+    waiting = scenes[f"{NAME}_00080"]
+    assert len(waiting.lights()) == 1
+    found = w4s.score(waiting, [straight(0, 4.0), straight(0)])
+    assert found.tlc.tolist() == [0, 1]
+    assert found.score[0] == 0 < found.score[1]
+
+
+def test_a_clip_may_begin_past_its_lights_trigger_volume(clips, tmp_path):
+    write_clip(tmp_path / "data" / NAME, "light", first_frame=80)
+    first = prepare(tmp_path / "data", tmp_path / "scenes", Options(maps=clips / "maps"))[f"{NAME}_00000"]
+    assert w4s.score(first, [straight(0, 4.0), straight(0)]).tlc.tolist() == [0, 1]
 
 
 def test_the_ego_box_is_where_the_car_is(scenes):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from scipy.spatial import KDTree
 
 from world4scorer.errors import InputError
 from world4scorer.prepare.route import MAP_RADIUS_M, Router
+from world4scorer.progress import note
 from world4scorer.readers.carla import LINCOLN, rig
-from world4scorer.readers.carla_clips import STRIDE, Clip
+from world4scorer.readers.carla_clips import STRIDE, Clip, Halt, town_of
+from world4scorer.readers.carla_map import check_hd_map, hd_map_file
 from world4scorer.readers.drive import Drive, Layout, Moment
 from world4scorer.readers.map_builder import Feature, build_map
 from world4scorer.scene import map as layer
@@ -25,8 +28,30 @@ _SHOULDER_M = 0.5  # As far as the benchmark lets a car stray from a lane.
 _BESIDE_M, _ALONG_COS = 9.0, 0.7  # A lane of the route runs this near to it, and its way.
 _STEEPEST, _CLEARANCE_M = 0.15, 3.0  # A road that is higher or lower than this allows is on another level.
 _GATE_M = (2.0, 11.0)  # A stop line's length and width.
+_VOLUME_SHARE = 0.9  # The benchmark gives a light the lanes that lie under so much of its trigger volume's length.
+_HALF_LANE_M = 1.75
+_LEAD_IN_M = 20  # A clip may begin between a trigger volume and its junction.
 _SLOWEST_LIMIT_MPS, _PARKING_M = 5.0, 2.5
 _FUTURE = max(FUTURE_FRAMES)
+
+
+def clips_with_maps(clips: Sequence[Path], maps: Path, partial: bool) -> list[Path]:
+    """The clips whose town has a usable map. Any other stops the job before it starts, unless it may be partial."""
+    towns = sorted({town_of(clip) for clip in clips})
+    faults = {}
+    for town in towns:
+        try:
+            check_hd_map(hd_map_file(maps, town))
+        except InputError as error:
+            faults[town] = str(error)
+    message = " ".join(faults.values())
+    if len(faults) == len(towns):
+        raise InputError(message)
+    if faults and not partial:
+        raise InputError(f"{message} Pass --partial to go on without the clips of {', '.join(faults)}.")
+    if faults:
+        note(f"{message} The clips of {', '.join(faults)} are left out.")
+    return [clip for clip in clips if town_of(clip) not in faults]
 
 
 def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Router]:
@@ -47,7 +72,9 @@ def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Route
     features += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(road)]
     kinds = [layer.LANE_CONNECTOR if lane["junction"][0] else layer.LANE for lane in lanes]
     features += [Feature(kind, k, strip) for k, (kind, strip) in enumerate(zip(kinds, strips))]
-    gates = [_gate(len(lanes) + k, line, halt.place, junctions) for k, halt in enumerate(clip.halts)]
+    approach = _with_lead_in(line)
+    halts = [halt for halt in clip.halts if _governs(halt, approach, lanes)]
+    gates = [_gate(len(lanes) + k, approach, halt.pose, junctions) for k, halt in enumerate(halts)]
     # The maps have no speed limits, so PDM-Closed keeps to the recorded top speed.
     limit_mps = max(_SLOWEST_LIMIT_MPS, *(frame.motion[0] for frame in clip.frames))
     router = Router(build_map([*features, *gates, Feature(layer.CENTERLINE, 0, None, line[:, :2], limit_mps)]))
@@ -58,7 +85,7 @@ def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Route
     frames = []
     for k, (frame, pose) in enumerate(zip(clip.frames, poses)):
         clip.route.advance(pose)
-        lights = [(gate.id, bool(halt.red[k])) for gate, halt in zip(gates, clip.halts)]
+        lights = [(gate.id, bool(halt.red[k])) for gate, halt in zip(gates, halts)]
         frames.append(frame._replace(command=COMMANDS.index(clip.route.command(pose)), lights=lights))
     moments = [
         Moment(
@@ -92,6 +119,29 @@ def _runs_along(lane: np.ndarray, line: np.ndarray, tree: KDTree) -> bool:
     distances_m, nearest = tree.query(lane["xy"])
     along = np.cos(measure_line(lane["xy"])[:, HEADING] - line[nearest, HEADING]) > _ALONG_COS
     return bool((along & (distances_m < _BESIDE_M)).sum() >= min(len(lane), 5))
+
+
+def _with_lead_in(line: np.ndarray) -> np.ndarray:
+    behind = world_from_ego(np.outer(np.arange(-_LEAD_IN_M, 0), (1, 0)), line[0, :ARC])
+    return measure_line(np.concatenate([behind, line[:, :2]]))
+
+
+def _governs(halt: Halt, route: np.ndarray, lanes: list[np.ndarray]) -> bool:
+    """Whether the route's lane lies under the trigger volume, and the lane at the volume's centre runs the same way.
+
+    The second test leaves out the light of oncoming traffic, whose volume may reach over the middle of the road.
+    """
+    volume = shapely.Polygon(box_corners(halt.pose, *2 * _VOLUME_SHARE * halt.half_size_m))
+    if shapely.distance(volume, shapely.linestrings(route[:, :2])) > _HALF_LANE_M:
+        return False
+    # Inside a junction, lanes cross in every direction.
+    streets = [lane for lane in lanes if not lane["junction"][0]] or lanes
+    lane = min(streets, key=lambda lane: np.hypot(*(lane["xy"] - halt.pose[:2]).T).min())
+    lane_line = measure_line(lane["xy"])
+    under = nearest_vertex(lane_line, halt.pose)
+    turn_rad = lane_line[under, HEADING] - route[nearest_vertex(route, halt.pose), HEADING]
+    same_level = abs(lane["z"][under] - halt.height_m) < _CLEARANCE_M
+    return bool(same_level and np.cos(turn_rad) > _ALONG_COS)
 
 
 def _gate(name: int, line: np.ndarray, place: np.ndarray, junctions: list[Any]) -> Feature:

@@ -29,9 +29,11 @@ _STANDING_MPS, _AT_SIGN_M = 0.5, 8.0
 
 
 class Halt(NamedTuple):
-    """A traffic light or a stop sign that governs the ego."""
+    """A traffic light or a stop sign near the drive. It governs the lanes that cross its trigger volume."""
 
-    place: np.ndarray  # Of its trigger volume.
+    pose: np.ndarray  # Of the trigger volume's centre, in the world frame. Its heading lies across the road.
+    half_size_m: np.ndarray  # (2,): along that heading, and across it.
+    height_m: float
     red: np.ndarray  # bool (frames,). A stop sign is red until the recorded driver has stopped, or slowed most, for it.
 
 
@@ -148,16 +150,28 @@ def _route(nodes: list[tuple[np.ndarray, int]], last: Any, frames: list[Frame]) 
 
 
 def _halts(annotations: list[Any], frames: list[Frame]) -> list[Halt]:
+    """All of them. `affects_ego` is no guide, since the collector tests only one of the lanes that a light governs."""
     seen = [
         {str(box["id"]): box for box in a["bounding_boxes"] if "trigger_volume_location" in box} for a in annotations
     ]
     halts = []
-    for name, box in {name: box for boxes in seen for name, box in boxes.items() if box["affects_ego"]}.items():
+    for name, box in {name: box for boxes in seen for name, box in boxes.items()}.items():
         place = _place(box["trigger_volume_location"])
         if box["class"] == "traffic_light":
-            halts.append(Halt(place, np.array([name in boxes and boxes[name]["state"] < _GO for boxes in seen])))
+            red = np.array([name in boxes and boxes[name]["state"] < _GO for boxes in seen])
         elif box["type_id"] == "traffic.stop":
-            speeds = [f.motion[0] if math.dist(f.pose[:2], place) < _AT_SIGN_M else math.inf for f in frames]
-            stopped = np.argmin(np.maximum(speeds, _STANDING_MPS)) if min(speeds) < math.inf else len(frames)
-            halts.append(Halt(place, np.arange(len(frames)) < stopped))
+            red = _before_stopping(place, frames)
+        else:
+            continue
+        pose = np.array([*place, -math.radians(box["trigger_volume_rotation"][2])])
+        half_size_m = np.array(box["trigger_volume_extent"][:2], np.float64)
+        if not np.isfinite([*pose, *half_size_m]).all():
+            raise ValueError(f"the trigger volume of {name} is not finite")
+        halts.append(Halt(pose, half_size_m, float(box["trigger_volume_location"][2]), red))
     return halts
+
+
+def _before_stopping(sign: np.ndarray, frames: list[Frame]) -> np.ndarray:
+    speeds = [frame.motion[0] if math.dist(frame.pose[:2], sign) < _AT_SIGN_M else math.inf for frame in frames]
+    stopped = np.argmin(np.maximum(speeds, _STANDING_MPS)) if min(speeds) < math.inf else len(frames)
+    return np.arange(len(frames)) < stopped
