@@ -59,8 +59,67 @@ def test_parts_merge_with_missing_routes_as_failures_and_duplicates_refused(tmp_
     write(tmp_path / "c.json", record(3))
     assert re.search(r"RouteScenario_3_rep0 is recorded twice.*b\.json.*c\.json", w4s_command("summarise", tmp_path)[0])
     assert "bad.json is not a Bench2Drive result" in w4s_command("summarise", write(tmp_path / "bad.json", {}))[0]
-    (tmp_path / "routes.xml").write_text('<routes><route id="1"/></routes>')
-    assert "lacks" in w4s_command("summarise", tmp_path / "a.json", "--routes", tmp_path / "routes.xml")[0]
+
+
+def routes_file(path, numbers, kind="T_Junction"):
+    routes = "".join(f'<route id="{n}"><scenarios><scenario type="{kind}"/></scenarios></route>' for n in numbers)
+    path.write_text(f"<routes>{routes}</routes>")
+    return path
+
+
+def test_a_list_of_routes_picks_a_subset_and_counts_the_rest(tmp_path, w4s_command):
+    arguments = ("summarise", write(tmp_path / "two.json", record(1), record(2, 10)), "--routes")
+    found = json.loads(w4s_command(*arguments, routes_file(tmp_path / "one.xml", [1]), "--json")[1])
+    assert (found["driving_score"], found["routes"], found["left_out"]) == (100, 1, 1)
+    assert "does not list their routes: 1" in w4s_command(*arguments, tmp_path / "one.xml")[1]
+    assert "another set of routes" in w4s_command(*arguments, routes_file(tmp_path / "new.xml", [2, 3, 4]))[0]
+    assert "is a Accident in" in w4s_command(*arguments, routes_file(tmp_path / "ids.xml", [1, 2], "Accident"))[0]
+
+
+def test_a_folder_of_route_files_is_one_list(tmp_path, w4s_command):
+    for name, numbers in {"all": [1, 2, 3, 4], "part_0": [1, 2], "part_1": [3, 4], "weather": []}.items():
+        routes_file(tmp_path / f"{name}.xml", numbers)
+    results = write(tmp_path / "results.json", record(1), record(3))
+    found = json.loads(w4s_command("summarise", results, "--routes", tmp_path, "--json")[1])
+    assert (found["driving_score"], len(found["missing"])) == (50, 2)
+
+
+def test_repetitions_of_a_route_are_averaged(tmp_path, w4s_command):
+    def again(record, repetition):
+        return {**record, "route_id": record["route_id"].replace("rep0", f"rep{repetition}")}
+
+    runs = [record(1), again(record(1, 40), 1), again(record(1, 10), 2), again(record(1), 3), again(record(2), 1)]
+    arguments = ("summarise", write(tmp_path / "a.json", *runs), "--routes", routes_file(tmp_path / "r.xml", [1, 2]))
+    once = write(tmp_path / "once.json", record(1), record(2))
+    found = json.loads(w4s_command(*arguments, "--against", once, "--json")[1])
+    assert (found["driving_score"], found["success"], found["successes"], found["missing"]) == (81.25, 75, 1.5, [])
+    assert found["abilities"]["traffic signs"]["rate_in_0.0.4"] == [75, 100]
+    assert found["against"]["driving_score"]["lead"] == -18.75
+    assert "its 1 to 4 repetitions" in w4s_command(*arguments)[1]
+
+    thrice = [again(record(number), repetition) for number in range(220) for repetition in range(3)]
+    assert json.loads(w4s_command("summarise", write(tmp_path / "b.json", *thrice), "--json")[1])["success"] == 100
+
+
+@pytest.mark.parametrize("others", [[record(3), record(4)], [record(2), record(3)], [record(1, kind="Accident")]])
+def test_evaluations_of_other_routes_are_not_paired(tmp_path, w4s_command, others):
+    ours, theirs = write(tmp_path / "a.json", record(1), record(2)), write(tmp_path / "b.json", *others)
+    assert "not of the same routes" in w4s_command("summarise", ours, "--against", theirs)[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"status": "completed"}, "status"),
+        ({"scores": {"score_route": "100.0", "score_composed": 100.0}}, "score_route"),
+        ({"scores": {"score_route": 100.0, "score_composed": True}}, "score_composed"),
+        ({"infractions": {"red_light": 0}}, "red_light"),
+        ({"save_name": None}, "save_name"),
+    ],
+)
+def test_a_malformed_record_is_named_with_its_field(tmp_path, w4s_command, change, field):
+    message = w4s_command("summarise", write(tmp_path / "a.json", {**record(1), **change}))[0]
+    assert f"the {field} of RouteScenario_1_rep0" in message
 
 
 def test_comfort_is_the_share_of_whole_seconds_within_the_limits():

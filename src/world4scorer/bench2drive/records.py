@@ -32,10 +32,17 @@ INFRACTIONS = {
 }
 SPEED_MESSAGE = "Average speed is {}% of the surrounding traffic's one"  # The benchmark's tools parse this.
 Record = dict[str, Any]
+_OTHER_SET = "These are results on another set of routes; versions 0.0.3 and 0.0.4 each have their own."
+_STATUS = re.compile(r"Perfect|Completed|Started|Failed( - .+)?")
 
 
 def route_id(number: object) -> str:
     return f"RouteScenario_{number}_rep0"
+
+
+def route_of(name: str) -> str:
+    """A record's route, which is named as its first repetition is."""
+    return re.sub(r"_rep\d+$", "_rep0", name)
 
 
 def score_route(status: str, completion: float, infractions: Mapping[str, list[str]], outside: float) -> Record:
@@ -66,21 +73,45 @@ def scenario_type(record: Record) -> str:
 
 
 class Evaluation(NamedTuple):
-    """A file of `w4s drive` also gives the routes that were due, which towns they lay in, and its comfort logs."""
+    """A file of `w4s drive` also gives the routes that were due, and its comfort logs."""
 
-    records: dict[str, Record]  # By route id.
-    due: dict[str, str] | None = None
+    records: dict[str, Record]  # By their `route_id`, which includes the repetition.
+    due: dict[str, str] | None = None  # Each route's scenario type.
     logs: Path | None = None
+    town_version: int | None = None  # Of the built-in town; None for CARLA's.
 
-    def paired(self, other: Evaluation) -> dict[str, Record]:
-        """The other's records, once it is clear that the same ids mean the same routes."""
-        towns = [
-            (record.get("town_name"), other.records.get(name, record).get("town_name"))
-            for name, record in self.records.items()
-        ]
-        if self.due != other.due or any(ours != theirs for ours, theirs in towns):
+    def routes(self) -> dict[str, Record]:
+        """One record of each route."""
+        return {route_of(name): record for name, record in self.records.items()}
+
+    def within(self, due: dict[str, str], origin: Path) -> Evaluation:
+        """The records of the routes that were read from `origin`, which may be a subset such as Dev10."""
+        routes = self.routes()
+        shared = routes.keys() & due.keys()
+        for name in sorted(shared):
+            if due[name] not in ("", scenario_type(routes[name])):
+                found = scenario_type(routes[name])
+                raise InputError(f"{name} is a {due[name]} in {origin}, but a {found} in the results. {_OTHER_SET}")
+        if len(shared) < len(routes) and len(shared) <= len(due) / 2:
+            raise InputError(
+                f"{origin} lacks {len(routes) - len(shared)} of the {len(routes)} recorded routes, and only "
+                f"{len(shared)} of its {len(due)} are recorded. {_OTHER_SET}"
+            )
+        records = {name: record for name, record in self.records.items() if route_of(name) in due}
+        return self._replace(records=records, due=due)
+
+    def check_paired(self, other: Evaluation) -> None:
+        """Refuse two evaluations that have few routes in common, or whose ids mean different routes."""
+        ours, theirs = self.routes(), other.routes()
+        shared = ours.keys() & theirs.keys()
+        alike = all(_setting(ours[name]) == _setting(theirs[name]) for name in shared)
+        overlapping = len(shared) > min(len(ours), len(theirs)) / 2
+        if not (alike and overlapping and self.due == other.due and self.town_version == other.town_version):
             raise InputError("The two evaluations are not of the same routes, so they cannot be compared in pairs.")
-        return other.records
+
+
+def _setting(record: Record) -> tuple[str | None, str]:
+    return record.get("town_name"), scenario_type(record)
 
 
 def read_evaluation(paths: Sequence[Path]) -> Evaluation:
@@ -91,7 +122,9 @@ def read_evaluation(paths: Sequence[Path]) -> Evaluation:
         with expecting(path, "a Bench2Drive result file"):
             found = [_checked(record) for record in content["_checkpoint"]["records"]]
             if "routes" in content:
-                evaluation = evaluation._replace(due={**(evaluation.due or {}), **content["routes"]}, logs=path.parent)
+                due = {**(evaluation.due or {}), **content["routes"]}
+                town_version = content.get("job", {}).get("town_version", 1)
+                evaluation = Evaluation(evaluation.records, due, path.parent, town_version)
         for record in found:
             if (name := record["route_id"]) in homes:
                 where = path if homes[name] == path else f"{homes[name]} and {path}"
@@ -101,15 +134,28 @@ def read_evaluation(paths: Sequence[Path]) -> Evaluation:
 
 
 def read_routes(path: Path) -> dict[str, str]:
-    """Each route's id and scenario type, from a routes file such as bench2drive220.xml."""
+    """Each route's id and scenario type, from a file such as bench2drive_0.0.4_val.xml, or a folder of its parts."""
+    files = sorted(path.glob("[!.]*.xml")) if path.is_dir() else [path]
+    due: dict[str, str] = {}
+    for file in files:
+        for name, kind in _routes_in(file).items():
+            # The benchmark splits a file into parts beside it, so a folder may list a route twice.
+            if due.setdefault(name, kind) != kind:
+                raise InputError(f"{name} is a {kind} in {file}, and a {due[name]} in another file of {path}.")
+    if not due:
+        raise InputError(f"{path} lists no routes.")
+    return due
+
+
+def _routes_in(path: Path) -> dict[str, str]:
     try:
         routes = ElementTree.parse(_small(path)).getroot().findall("route")
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML: {error}") from error
     types = [[scenario.get("type", "") for scenario in route.iter("scenario")] for route in routes]
     due = {route_id(route.get("id")): (*kinds, "")[0] for route, kinds in zip(routes, types)}
-    if not routes or len(due) < len(routes):
-        raise InputError(f"{path} lists {'a route twice' if routes else 'no routes'}.")
+    if len(due) < len(routes):
+        raise InputError(f"{path} lists a route twice.")
     return due
 
 
@@ -131,12 +177,20 @@ def _small(path: Path) -> Path:
 
 
 def _checked(record: Record) -> Record:
-    texts = [record[key] for key in ("route_id", "status", "scenario_name", "save_name")]
-    lists = record["infractions"].values()
-    if not all(isinstance(events, list) for events in lists):
-        raise ValueError(f"the infractions of {texts[0]} are not lists of messages")
-    if not all(isinstance(text, str) for text in (*texts, *(event for events in lists for event in events))):
-        raise ValueError(f"the record of {texts[0]} has a name or a message that is not text")
-    if not all(0 <= record["scores"][key] <= 100 for key in ("score_route", "score_composed")):
-        raise ValueError(f"{texts[0]} has a score outside 0 to 100")
+    name = record["route_id"]
+    for field in ("route_id", "status", "scenario_name", "save_name"):
+        if not isinstance(record.get(field), str):
+            raise ValueError(f"the {field} of {name} is {record.get(field)!r}, not text")
+    if not _STATUS.fullmatch(record["status"]):
+        raise ValueError(f"the status of {name} is {record['status']!r}, not Perfect, Completed, Started or Failed")
+    for field in ("infractions", "scores"):
+        if not isinstance(record.get(field), dict):
+            raise ValueError(f"{name} has no table of {field}")
+    for field, events in record["infractions"].items():
+        if not isinstance(events, list) or not all(isinstance(event, str) for event in events):
+            raise ValueError(f"the {field} of {name} are not a list of messages")
+    for field in ("score_route", "score_composed"):
+        score = record["scores"].get(field)
+        if type(score) not in (int, float) or not 0 <= score <= 100:
+            raise ValueError(f"the {field} of {name} is {score!r}, not a number from 0 to 100")
     return record

@@ -9,26 +9,44 @@ from world4scorer.cli.text import driving, points
 
 def summarise(
     results: Annotated[list[Path], Argument(help="Bench2Drive result files, or folders of them, of one evaluation.")],
-    routes: Annotated[Optional[Path], Option(help="The routes' XML file, to name those that are missing.")] = None,
+    routes: Annotated[Optional[Path], Option(help="The routes that count: an XML file, or a folder of them.")] = None,
     logs: Annotated[Optional[Path], Option(help="The agent's SAVE_PATH, for comfort.")] = None,
     against: Annotated[Optional[Path], Option(help="Other results on the same routes, to compare with.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
     """Give Driving Score, success, efficiency, comfort and abilities. Missing routes count as failures.
 
-    Example: w4s summarise results/ --routes bench2drive220.xml --logs saved/
+    Example: w4s summarise results/ --routes bench2drive_0.0.4_val.xml --logs saved/
     """
     from world4scorer.bench2drive import summary
     from world4scorer.bench2drive.records import read_evaluation, read_routes
 
-    first = read_evaluation(results)
-    due = read_routes(routes) if routes else first.due
-    found = summary.summarise(first.records, due, logs or first.logs)
+    whole = read_evaluation(results)
+    first = whole.within(read_routes(routes), routes) if routes else whole
+    figures = summary.summarise(first.records, first.due, logs or first.logs)
+    figures["left_out"] = len(whole.records) - len(first.records)
     if against:
-        found["against"] = summary.lead(first.records, first.paired(read_evaluation([against])), due)
-    print(json.dumps(found, indent=1) if as_json else driving(found))
-    for key, lead in found["against"].items() if against and not as_json else ():
-        print(f"Lead in {key.replace('_', ' ')} over {against}: {points(lead['lead'], lead['interval'], '+')}")
+        other = read_evaluation([against])
+        if routes:
+            other = other.within(read_routes(routes), routes)
+        first.check_paired(other)
+        figures["against"] = summary.lead(first.records, other.records, first.due)
+        figures["against_missing"] = figures["routes"] - len(other.routes())
+    if as_json:
+        print(json.dumps(figures, indent=1))
+        return
+
+    print(driving(figures))
+    fewest, most = figures["repetitions"]
+    if most > 1:
+        print(f"Each route is the mean of its {most if fewest == most else f'{fewest} to {most}'} repetitions.")
+    if figures["left_out"]:
+        print(f"Records left out, since {routes} does not list their routes: {figures['left_out']}")
+    if against:
+        for key, lead in figures["against"].items():
+            print(f"Lead in {key.replace('_', ' ')} over {against}: {points(lead['lead'], lead['interval'], '+')}")
+        if figures["against_missing"]:
+            print(f"Routes MISSING from {against}, counted as failures: {figures['against_missing']}")
 
 
 def carla_agent(
