@@ -75,6 +75,11 @@ def build_map(features: Sequence[Feature]) -> Map:
     return index_map(polygons, np.insert(points, breaks, np.nan, axis=0), np.concatenate(lines))
 
 
+def blank_map() -> Map:
+    """For scenes that name no map and are never scored. A map needs a road, so it has one square metre of it."""
+    return build_map([Feature(ROADBLOCK, 0, shapely.box(0, 0, 1, 1))])
+
+
 def _measure(feature: Feature) -> np.ndarray:
     line = feature.baseline
     if line is None:

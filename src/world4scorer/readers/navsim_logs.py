@@ -13,12 +13,13 @@ from world4scorer.readers.drive import Drive, Frame, Moment, make_boxes
 from world4scorer.readers.pickles import expecting, load_pickle
 from world4scorer.readers.splits import Split
 from world4scorer.scene.frames import world_from_ego
-from world4scorer.scene.log import CAMERA, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
+from world4scorer.scene.log import CAMERA, FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
 
 CAMERA_NAMES = ("CAM_F0", "CAM_B0", "CAM_L0", "CAM_R0")
 CALIBRATION_KEYS = ("sensor2lidar_rotation", "sensor2lidar_translation", "cam_intrinsic", "distortion")  # As in CAMERA.
 IMAGE_SIZE = (1920, 1080)
 _KIND = {name: kind for kind, name in enumerate(KINDS)}
+_CLIP_GAP_US = 10_000_000  # Between clips that have no times, so that none seems to follow another.
 _RED = 2  # nuPlan's TrafficLightStatusType.
 
 
@@ -43,10 +44,15 @@ def read_log(path: Path, split: Split) -> tuple[Drive, dict[str, str]]:
             future = futures[now] if all(raw[now + k].get("anns") for k in range(futures[now] + 1)) else 0
             route = _route(raw[now])
             moments.append(Moment(str(raw[now]["token"]), position[now], HISTORY_FRAMES, future, future, route))
+        if chosen and not any(frame.get("anns") for frame in raw):
+            raw = _with_times(raw, 0)
         frames = [_logged_frame(raw[index], index in annotated) for index in kept]
         check_frames(frames)
-        first: Any = raw[chosen[0]] if chosen else {"map_location": "", "cams": {}}
-        drive = Drive(path.stem, map_name(first["map_location"]), frames, moments, _cameras(first["cams"]))
+        first: Any = raw[chosen[0]] if chosen else {"cams": {}}
+        location = map_name(first.get("map_location"))
+        if not location and any(moment.future for moment in moments):
+            raise ValueError("its map_location is blank, and its scenes cannot be scored without their map")
+        drive = Drive(path.stem, location, frames, moments, _cameras(first["cams"]))
         return drive, {str(raw[now]["token"]): str(raw[now + split.future_frames]["token"]) for now in chosen}
 
 
@@ -71,6 +77,8 @@ def read_synthetic_scene(path: Path) -> tuple[Drive, str]:
         check_frames(frames)
         route = _route(raw["frames"][now])
         future = len(frames) - 1 - now if annotated else 0
+        if future and not map_name(about["map_name"]):
+            raise ValueError("its map_name is blank, and it cannot be scored without its map")
         moment = Moment(str(about["initial_token"]), now, HISTORY_FRAMES, future, 0, route, synthetic=True)
         cameras = _cameras(raw["frames"][now]["camera_dict"])
         drive = Drive(str(about["log_name"]), map_name(about["map_name"]), frames, [moment], cameras)
@@ -88,15 +96,15 @@ def read_clips(path: Path, split: Split, synthetic: bool) -> list[Drive]:
         for frame in raw if synthetic else sorted(raw, key=lambda frame: frame["frame_idx"]):
             clips.setdefault("" if synthetic else frame["scene_token"], []).append(frame)
         drives, listed = [], split.stage_two_tokens if synthetic else split.tokens
-        for clip in (clip for clip in clips.values() if len(clip) == HISTORY_FRAMES + 2):
+        for number, clip in enumerate(clip for clip in clips.values() if len(clip) == HISTORY_FRAMES + 2):
+            clip = _with_times(clip, number * _CLIP_GAP_US)
             tokens = {now: str(clip[now]["token"]) for now in (HISTORY_FRAMES, HISTORY_FRAMES + 1)}
             tokens = {now: token for now, token in tokens.items() if listed is None or token in listed}
             moments = [Moment(token, now, HISTORY_FRAMES, 0, 0, synthetic=synthetic) for now, token in tokens.items()]
             frames, last = [_logged_frame(frame, False) for frame in clip], clip[-1]
             check_frames(frames)
-            drives.append(
-                Drive(str(last["log_name"]), map_name(last["map_location"]), frames, moments, _cameras(last["cams"]))
-            )
+            location = map_name(last.get("map_location"))
+            drives.append(Drive(str(last["log_name"]), location, frames, moments, _cameras(last["cams"])))
         return sorted(drives, key=lambda drive: (drive.name, drive.frames[0].time_us))
 
 
@@ -116,8 +124,23 @@ def devkit_boxes(objects: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
     return boxes, [str(item._metadata.track_token) for item in objects]
 
 
-def map_name(location: str) -> str:
+def map_name(location: Any) -> str:
+    """Empty if the log leaves it blank."""
+    if _is_blank(location):
+        return ""
     return "us-nv-las-vegas-strip" if location == "las_vegas" else str(location)
+
+
+def _is_blank(value: Any) -> bool:
+    return str(value).strip() in ("", "None", "nan")
+
+
+def _with_times(frames: list[dict[str, Any]], start_us: int) -> list[dict[str, Any]]:
+    """Private frames may have blank times, or all the same one. They are then taken to be 0.5 s apart."""
+    times = [frame.get("timestamp") for frame in frames]
+    if not any(map(_is_blank, times)) and len(set(times)) > 1:
+        return frames
+    return [{**frame, "timestamp": start_us + k * FRAME_US} for k, frame in enumerate(frames)]
 
 
 def check_frames(frames: Sequence[Frame]) -> None:
@@ -130,7 +153,8 @@ def check_frames(frames: Sequence[Frame]) -> None:
 
 def _route(raw: dict[str, Any]) -> list[int]:
     """OpenScene writes a missing route as an empty list, or as one blank or "None"."""
-    return [int(block) for block in raw["roadblock_ids"] if block not in ("", "None")]
+    blocks = raw.get("roadblock_ids")
+    return [] if blocks is None else [int(block) for block in blocks if block not in ("", "None")]
 
 
 def _logged_frame(raw: dict[str, Any], annotated: bool) -> Frame:
@@ -191,7 +215,8 @@ def _by_camera(cameras: dict[str, Any]) -> list[Any]:
 
 
 def _images(cameras: dict[str, Any]) -> list[str]:
-    return [str(camera.get("data_path") or "") if camera else "" for camera in _by_camera(cameras)]
+    paths = [str(camera.get("data_path") or "") if camera else "" for camera in _by_camera(cameras)]
+    return [path.replace("\\", "/") for path in paths]  # Files that were written on Windows have backslashes.
 
 
 def _cameras(cameras: dict[str, Any]) -> np.ndarray:

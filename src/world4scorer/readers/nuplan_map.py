@@ -15,6 +15,7 @@ from pyproj.exceptions import ProjError
 
 from world4scorer.errors import InputError
 from world4scorer.files import read_json
+from world4scorer.progress import note
 from world4scorer.readers.map_builder import Feature, build_map
 from world4scorer.scene import map as layer
 from world4scorer.scene.map import Map
@@ -27,6 +28,8 @@ PLAIN_LAYERS = {
 }
 DRAWN_LAYERS = {"crosswalks": layer.CROSSWALK, "walkways": layer.WALKWAY, "stop_polygons": layer.STOP_LINE}
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64)
+_AROUND_ROADS_M = 1000.0
+_MALFORMED = (sqlite3.Error, shapely.errors.ShapelyError, ProjError, ValueError, LookupError, TypeError)
 
 
 def map_file(maps_root: Path, name: str) -> Path:
@@ -42,8 +45,10 @@ def map_file(maps_root: Path, name: str) -> Path:
 def read_map(path: Path) -> Map:
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)) as database:
-            return build_map(_features(_Package(database)))
-    except (sqlite3.Error, shapely.errors.ShapelyError, ProjError, ValueError, LookupError, TypeError) as error:
+            package = _Package(database)
+            roads = _road_features(package)
+            return build_map(roads + _drawn_features(package, roads, path))
+    except _MALFORMED as error:
         raise InputError(f"{path} is not a usable nuPlan map: {error}") from error
 
 
@@ -64,24 +69,58 @@ class _Package:
         typed = [name if name.endswith("_mps") else f"CAST({name} AS INTEGER)" for name in columns]
         return self._database.execute(f"SELECT {', '.join(typed)} FROM {table} ORDER BY rowid").fetchall()
 
-    def shapes(self, table: str) -> np.ndarray:
+    def shapes(self, table: str, lenient: bool = False) -> np.ndarray:
+        """In the world frame. If `lenient`, a row that cannot be decoded gives None instead of an error."""
         if table not in self.tables:
             raise ValueError(f"it has no layer {table}")
         column, srs = self.tables[table]
         blobs = self._database.execute(f'SELECT "{column}" FROM {table} ORDER BY rowid')
-        wkb = [blob and blob[8 + _ENVELOPE_BYTES[blob[3] >> 1 & 7] :] for (blob,) in blobs]
+        wkb = [blob and _without_header(blob) for (blob,) in blobs]
         project = _projection(srs, self._target).transform
-        shapes = shapely.from_wkb(np.array(wkb, dtype=object))
+        shapes = shapely.from_wkb(np.array(wkb, dtype=object), on_invalid="ignore" if lenient else "raise")
         return shapely.transform(shapes, lambda points: np.column_stack(project(*points.T)))
 
 
-def _features(package: _Package) -> list[Feature]:
+def _without_header(blob: Any) -> bytes:
+    """A GeoPackage geometry's WKB. It is empty, and so invalid, if the header is malformed."""
+    try:
+        return bytes(blob[8 + _ENVELOPE_BYTES[blob[3] >> 1 & 7] :])
+    except (IndexError, TypeError):
+        return b""
+
+
+def _drawn_features(package: _Package, roads: list[Feature], path: Path) -> list[Feature]:
+    """No score depends on these, so a malformed one is left out, where a malformed road refuses the map."""
+    surroundings = shapely.total_bounds([road.shape for road in roads]) + _AROUND_ROADS_M * np.array([-1, -1, 1, 1])
     features = []
-    for table, kind in {**PLAIN_LAYERS, **DRAWN_LAYERS}.items():
-        if table in PLAIN_LAYERS or table in package.tables:
-            shapes = package.shapes(table)
-            found = zip(package.rows(table, "fid"), shapes)
-            features += [Feature(kind, fid, shape) for (fid,), shape in found]
+    for table, kind in DRAWN_LAYERS.items():
+        if table not in package.tables:
+            continue
+        try:
+            rows = list(zip(package.rows(table, "fid"), package.shapes(table, lenient=True)))
+        except _MALFORMED as error:
+            note(f"The {table} of {path} cannot be read ({error}), and are not drawn. No score depends on them.")
+            continue
+        sound = [Feature(kind, fid, shape) for (fid,), shape in rows if _can_be_drawn(shape, surroundings)]
+        if malformed := len(rows) - len(sound):
+            note(f"{malformed} {table} of {path} are malformed, and are not drawn. No score depends on them.")
+        features += sound
+    return features
+
+
+def _can_be_drawn(shape: Any, surroundings: np.ndarray) -> bool:
+    """Whether it is a polygon near the roads, with no hole outside its outline."""
+    if not isinstance(shape, (shapely.Polygon, shapely.MultiPolygon)) or shape.is_empty:
+        return False
+    points = shapely.get_coordinates(shape)
+    return all(((points >= box[:2]) & (points <= box[2:])).all() for box in (surroundings, shape.bounds))
+
+
+def _road_features(package: _Package) -> list[Feature]:
+    features = []
+    for table, kind in PLAIN_LAYERS.items():
+        shapes = package.shapes(table)
+        features += [Feature(kind, fid, shape) for (fid,), shape in zip(package.rows(table, "fid"), shapes)]
 
     points, owner = shapely.get_coordinates(shapes := package.shapes("baseline_paths"), return_index=True)
     pieces = np.split(points, np.searchsorted(owner, np.arange(1, len(shapes))))
