@@ -20,7 +20,9 @@ from world4scorer.driving.world import DRIVEN
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import PEDESTRIAN
 from world4scorer.settings import make_settings
-from world4scorer.town.traffic import libsumo
+from world4scorer.town.roads import Roads
+from world4scorer.town.streets import random_network
+from world4scorer.town.traffic import libsumo, simulate
 from world4scorer.training.run import train
 
 
@@ -100,6 +102,28 @@ def test_only_crossing_on_red_is_running_a_light(shown, count):
             referee.watch()
         assert {red for _, red in world.lights()} == {shown != "G"}
     assert len(referee.infractions["red_light"]) == count
+
+
+def test_yellow_shows_as_red_in_the_data_as_in_closed_loop(tmp_path, monkeypatch):
+    roads = Roads(network := random_network(tmp_path, np.random.default_rng(0)), (0.0, 0.0), 1)
+    shown = (["y", "r", "G"] * len(roads.signals))[: len(roads.signals)]
+    monkeypatch.setattr("world4scorer.town.traffic.read_signals", lambda roads: shown)
+    assert simulate(roads, network, 0.25, np.random.default_rng(0)).red[0, :3].tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("number", [4, 9, 14, 19, 69])
+def test_oncoming_cars_do_not_yield_at_a_left_turn_and_the_expert_gets_through(number):
+    """On route 69 a car stops across the expert's path."""
+    with (episode := Episode("test", 0, number)).world() as world:
+        expert, junction, speeds = Expert(world), world.course.pose(world.course.starts_m[1] + 5), []
+
+        def step():
+            oncoming = np.array([world.state(f"staged{k}") for k in range(3)])
+            speeds.extend(oncoming[np.hypot(*(oncoming[:, :2] - junction[:2]).T) < 20, 3])
+            return expert.step()
+
+        assert episode.drive(world, step)[0]["status"] == "Completed"
+    assert min(speeds) > 4
 
 
 def first_light_m(episode):

@@ -15,6 +15,8 @@ from world4scorer.town.traffic import STEP_S, TYPES, libsumo
 
 Script = Iterator[None]
 _UNASKED, _BY_ITSELF = 0, 1621  # SUMO's lane-change modes: only when told and whoever is there; and its default.
+_DEADLOCK_S = 3.0
+_RIGHT_OF_WAY = "M"  # SUMO's state of a link that yields to nobody.
 
 
 class Hazard(NamedTuple):
@@ -107,12 +109,15 @@ def blocked_lane(world: World, rng: np.random.Generator) -> Script:
 
 
 def _oncoming(course: Course) -> tuple[Any, Any] | None:
-    """The lane from which traffic comes straight across the first junction, and the edge that it goes on to."""
+    """The lane from which traffic comes straight across the first junction, and the edge that it goes on to.
+
+    That traffic must have the right of way. From a minor street it would stop at the junction, and be no hazard.
+    """
     own = course.lanes[0].getEdge()
     for edge in own.getToNode().getIncoming():
         for following, links in turns(edge).items() if not edge.isSpecial() else ():
             if following.getToNode() is own.getFromNode() and links[0].getDirection() == "s":
-                return links[-1].getFromLane(), following
+                return (links[-1].getFromLane(), following) if links[-1].getState() == _RIGHT_OF_WAY else None
     return None
 
 
@@ -127,6 +132,12 @@ def unprotected_turn(world: World, rng: np.random.Generator) -> Script:
         world.clear(np.array(libsumo.simulation.convert2D(edges[0], front_m, lane.getIndex())), 12.0)
         _enter(world, "car", edges, lane, front_m, 0.8 * lane.getSpeed())
         yield from _wait(rng.uniform(2.5, 4.0))
+    # SUMO's drivers can stop across the path of a car that is turning, and wait for it while it waits for them.
+    car = world.car
+    while (arc_m := world.arc_of(car.pose)) < course.starts_m[2]:
+        if arc_m > course.starts_m[1] and car.speed_mps < 0.1:
+            world.clear_standing(np.array(car.point(car.vehicle.front_m + 3.0)), 7.0, _DEADLOCK_S)
+        yield
 
 
 HAZARDS = {

@@ -22,7 +22,7 @@ from world4scorer.scene.log import LIGHT, VEHICLE
 from world4scorer.scene.map import ARC, nearest_vertex
 from world4scorer.scene.observation import Vehicle
 from world4scorer.town.bodies import SIGHT_M, Bodies
-from world4scorer.town.traffic import RED, STANDING, STEP_S, YELLOW, libsumo, read_signals, read_users, running
+from world4scorer.town.traffic import STANDING, STEP_S, libsumo, read_signals, read_users, running, shows_red
 
 TICKS_PER_STEP = round(STEP_S / TICK_S)
 DRIVEN = "driven"  # The ego's name in SUMO, and its route's.
@@ -59,6 +59,10 @@ class World:
         """Take the background's vehicles out of a circle, to make room for what is staged there."""
         self._remove(np.hypot(*(self.states[:, :2] - place[:2]).T) < radius_m)
 
+    def clear_standing(self, place: np.ndarray, radius_m: float, seconds: float) -> None:
+        """As `clear`, for those vehicles only that have stood for so long."""
+        self._remove((np.hypot(*(self.states[:, :2] - place[:2]).T) < radius_m) & (self._stood_s >= seconds))
+
     def _remove(self, marked: np.ndarray) -> None:
         for user in np.flatnonzero(marked & self._background).tolist():
             libsumo.vehicle.remove(self.names[user])
@@ -92,8 +96,8 @@ class World:
         return int(self._bodies.owners[box["track"]])
 
     def lights(self) -> list[tuple[int, bool]]:
-        """A lamp is red or green, so here yellow shows as red: that leaves time to stop."""
-        return self.course.roads.lights_near(self.car.pose, SIGHT_M, np.isin(self.signals, (*RED, YELLOW)))
+        """The id of each signalled connector in sight, and whether its lamp is red."""
+        return self.course.roads.lights_near(self.car.pose, SIGHT_M, shows_red(self.signals))
 
     def draw(self, size: tuple[int, int], rig: np.ndarray | None = None, extra: Any = ()) -> list[np.ndarray]:
         """The cameras' pictures from where the car is, with `extra` BOX records in them."""

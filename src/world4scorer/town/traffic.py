@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ElementTree, SubElement
@@ -44,7 +44,7 @@ class Recording(NamedTuple):
     speeds_mps: np.ndarray  # (steps, users)
     routes: dict[int, list[str]]  # Each ego's edges,
     route_steps: np.ndarray  # (steps, users): and which of them it is on or has just left.
-    red: np.ndarray  # bool (steps, Roads.signals)
+    red: np.ndarray  # bool (steps, Roads.signals), by `shows_red`
 
 
 def simulate(roads: Roads, network: Path, seconds: float, rng: np.random.Generator) -> Recording:
@@ -54,7 +54,7 @@ def simulate(roads: Roads, network: Path, seconds: float, rng: np.random.Generat
         red = np.zeros((steps, len(roads.signals)), bool)
         for step in range(steps):
             libsumo.simulationStep()
-            states[step], red[step] = read_users(roads, column), np.isin(read_signals(roads), RED)
+            states[step], red[step] = read_users(roads, column), shows_red(read_signals(roads))
             egos = [k for k in routes if not np.isnan(states[step, k, 0])]
             route_steps[step, egos] = [libsumo.vehicle.getRouteIndex(names[k]) for k in egos]
     return Recording(names, types, states[..., :3], states[..., 3], routes, route_steps, red)
@@ -76,6 +76,11 @@ def read_signals(roads: Roads) -> list[str]:
     """SUMO's letter for each of `Roads.signals`."""
     shown = {name: libsumo.trafficlight.getRedYellowGreenState(name) for name in libsumo.trafficlight.getIDList()}
     return [shown[light][link] for _, light, link in roads.signals]
+
+
+def shows_red(signals: Sequence[str]) -> np.ndarray:
+    """Which lamps are red, in the data and in closed loop. Yellow shows as red, which leaves time to stop."""
+    return np.isin(signals, (*RED, YELLOW))
 
 
 @contextlib.contextmanager
