@@ -25,9 +25,28 @@ def read_table(path):
     return table, turn, np.column_stack([table[name] for name in ("tx_m", "ty_m", "tz_m")])
 
 
+def points_of(boundary):
+    return [(point["x"], point["y"]) for point in boundary]
+
+
 def flatten(turn, place):
     forward = turn.apply([1.0, 0.0, 0.0])
     return np.column_stack([place[:, :2], np.arctan2(forward[:, 1], forward[:, 0])])
+
+
+def ego_states(logged_ns, logged_poses, times_ns):
+    """Poses, speeds and accelerations. A planner is given these, so they are differences with earlier poses only."""
+    logged = np.column_stack([logged_poses[:, :2], np.unwrap(logged_poses[:, 2])])
+
+    def before(seconds):
+        offsets_ns = times_ns - logged_ns[0] - seconds * 1e9
+        return np.column_stack([np.interp(offsets_ns, logged_ns - logged_ns[0], column) for column in logged.T])
+
+    speeds = np.hypot(*(before(0) - before(0.1))[:, :2].T) / 0.1
+    earlier_speeds = np.hypot(*(before(0.3) - before(0.4))[:, :2].T) / 0.1
+    forward = np.where(times_ns - logged_ns[0] >= 0.4e9, (speeds - earlier_speeds) / 0.3, 0.0)
+    yaw_rates = (before(0) - before(0.1))[:, 2] / 0.1
+    return before(0), speeds, forward, speeds * yaw_rates
 
 
 def scenes_of(log):
@@ -36,13 +55,17 @@ def scenes_of(log):
     at = np.searchsorted(egos["timestamp_ns"], boxes["timestamp_ns"])  # Boxes are given in the ego frame.
     box_poses = flatten(ego_turn[at] * box_turn, ego_turn[at].apply(box_place) + ego_place[at])
     times_ns = np.unique(boxes["timestamp_ns"])[::5]  # From 10 Hz to 2 Hz.
-    poses = flatten(ego_turn, ego_place)[np.searchsorted(egos["timestamp_ns"], times_ns)]
-    speeds = np.hypot(*np.gradient(poses[:, :2], 0.5, axis=0).T)
-    forward, sideways = np.gradient(speeds, 0.5), speeds * np.gradient(np.unwrap(poses[:, 2]), 0.5)
+    poses, speeds, forward, sideways = ego_states(egos["timestamp_ns"], flatten(ego_turn, ego_place), times_ns)
 
-    areas = json.loads(next(log.glob("map/*.json")).read_text())["drivable_areas"].values()
-    drivable = [[(point["x"], point["y"]) for point in area["area_boundary"]] for area in areas]
-    # The route is the driven path, without its jitter at rest, and then straight on.
+    vector_map = json.loads(next(log.glob("map/*.json")).read_text())
+    drivable = [points_of(area["area_boundary"]) for area in vector_map["drivable_areas"].values()]
+    markings = [
+        points_of(lane[f"{side}_lane_boundary"])
+        for lane in vector_map["lane_segments"].values()
+        for side in ("left", "right")
+        if lane[f"{side}_lane_mark_type"] != "NONE"
+    ]
+    # The route is the driven path, without its jitter at rest, and then straight on. It is never drawn.
     path = poses[(speeds > 0.5) | (np.arange(len(poses)) == 0), :2]
     centerline = np.vstack([path, poses[-1, :2] + 80 * np.array([np.cos(poses[-1, 2]), np.sin(poses[-1, 2])])])
 
@@ -60,6 +83,7 @@ def scenes_of(log):
             f"{log.name[:8]}-{now:02d}",
             drivable=drivable,
             centerline=centerline,
+            markings=markings,
             pose=poses[now],
             velocity_mps=(speeds[now], 0.0),
             acceleration_mps2=(forward[now], sideways[now]),

@@ -37,9 +37,9 @@ def test_an_observation_holds_nothing_from_the_future():
     def scene(speed, red, human):
         light = [([(25, -2), (40, -2), (40, 2), (25, 2)], [False] + [red] * 10)]
         late = car("late", 12, 4)._replace(poses=[(np.nan,) * 3] + [(12, 4 * red, 0)] * 10)
-        return road(tracks=[car("lead", 20, speed=speed), late], red_lights=light, human=straight(human))
+        return road(tracks=[car("lead", 20, speed=speed), late], red_lights=light, human=straight(10, human))
 
-    scenes = scene(0, False, 3), scene(12, True, 10)
+    scenes = scene(0, False, -3), scene(12, True, 0)
     assert w4s.score(scenes[0], straight(), "v1").score != w4s.score(scenes[1], straight(), "v1").score
     a, b = (dataclasses.asdict(w4s.observe(one, (112, 64), route_point_m=20)) for one in scenes)
     np.testing.assert_equal(a, b)

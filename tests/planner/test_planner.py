@@ -57,6 +57,50 @@ def test_inertial_re_ranking(second, options, index):
     assert planner.plan(frame(9.5, 1)).index == 0
 
 
+def blind_planner(**options):
+    return w4s.Planner(Fixed(), make_settings("tiny", encoder="none"), **options)
+
+
+def test_drives_that_alternate_are_each_re_ranked():
+    planner = blind_planner()
+    frames = [frame(0, 0, "a"), frame(70, 2, "b"), frame(0.5, 1, "a"), frame(70.5, 1, "b")]
+    assert [planner.plan(one).index for one in frames] == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("step_s", [0.0, 0.02, 0.05, 0.1])
+def test_re_ranking_holds_at_any_rate_and_for_a_frame_planned_twice(step_s):
+    planner = blind_planner()
+    planner.plan(frame(0, 0))
+    assert [planner.plan(frame(0.5 + k * step_s, 1)).index for k in range(20)] == [1] * 20
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([0.0, 0.5], "seconds or milliseconds"),
+        ([1_700_000_000, 1_700_000_001], "seconds or milliseconds"),
+        ([0, 500], "seconds or milliseconds"),
+        ([0, 500_000_000, 1_001_000_000], "nanoseconds"),
+        ([1_700_000_000 * 10**9], "nanoseconds"),
+        ([np.nan], "it is nan"),
+    ],
+)
+def test_times_in_other_units_are_refused(times, message):
+    frames = [w4s.Observation([], w4s.EgoState(10.0, time_us=time)) for time in times]
+    with pytest.raises(w4s.InputError, match=message):
+        list(map(blind_planner().plan, frames))
+    assert [plan.index for plan in map(blind_planner(rerank=False).plan, frames)] == [1] * len(times)
+
+
+def test_a_second_frame_without_a_time_is_refused():
+    planner, (first, second) = blind_planner(), (w4s.Observation([], w4s.EgoState(speed)) for speed in (10.0, 11.0))
+    assert planner.plan(first).index == planner.plan(first).index
+    with pytest.raises(w4s.InputError, match="a frame of this drive has none"):
+        planner.plan(second)
+    planner.reset()
+    assert planner.plan(second).index == 0
+
+
 def test_misshapen_arrays_never_reach_the_tracker():
     planner = w4s.Planner(Fixed(), make_settings("tiny", encoder="none"))
     for shape in ((2, 80, 3), (2, 8, 2), (3, 8, 3)):

@@ -21,7 +21,7 @@ RANGE_M = 120.0
 LAMP_M = (0.5, 0.9, 2.6, 3.5)  # Length, width, bottom, top.
 _LINE_M = 0.12  # Half the width of a lane's outline.
 _SUPERSAMPLE_BELOW = 900  # Pixels across; smaller pictures are drawn twice as large and averaged.
-_SKY, _GRASS, _PAINT = (176.0, 204.0, 232.0), (98.0, 128.0, 84.0), (232.0, 232.0, 224.0)
+SKY, _GRASS, _PAINT = (176.0, 204.0, 232.0), (98.0, 128.0, 84.0), (232.0, 232.0, 224.0)
 _BY_LAYER = {
     "intersection": (1, 84, 84, 92),
     "roadblock": (2, 66, 66, 72),
@@ -98,10 +98,10 @@ def _ground_colour(road_map: Map, x: float, y: float, fine: bool) -> tuple[float
         entry = road_map.entries[np.uint64(position)]
         if entry.layer == LANE:
             # Paint can spill from a square that no edge crosses, but only a large picture shows it.
-            if (fine or entry.crossed >> bit & 1 == 1) and _near_outline(
-                road_map.vertices, road_map.edges, entry, x, y
-            ):
-                return _PAINT
+            if fine or entry.crossed >> bit & 1 == 1:
+                on_line = _near_outline(road_map.vertices, road_map.edges, entry, x, y)
+                if on_line and road_map.polygons[entry.polygon].id >= 0:
+                    return _PAINT
         elif entry.layer != LANE_CONNECTOR:
             paint = _GROUND[np.uint32(entry.layer)]
             if paint[0] > priority and holds(road_map, entry, bit, x, y):
@@ -112,7 +112,7 @@ def _ground_colour(road_map: Map, x: float, y: float, fine: bool) -> tuple[float
 @inline
 def _put(picture: Any, row: int, column: int, colour: Any, shade: float, depth_m: float) -> None:
     haze = 0.6 * min(depth_m * (1 / RANGE_M), 1.0) ** 2
-    for channel, (own, sky) in enumerate(((colour[0], _SKY[0]), (colour[1], _SKY[1]), (colour[2], _SKY[2]))):
+    for channel, (own, sky) in enumerate(((colour[0], SKY[0]), (colour[1], SKY[1]), (colour[2], SKY[2]))):
         picture[row, column, channel] = np.uint8(own * shade * (1.0 - haze) + sky * haze)
 
 
@@ -123,7 +123,7 @@ def _draw_ground(road_map: Map, origin: Any, rays: Any, pose: Any, depths: Any, 
         for column in range(rays.shape[1]):
             if depths[row, column] < math.inf:
                 continue
-            colour, depth_m = _SKY, RANGE_M
+            colour, depth_m = SKY, RANGE_M
             if rays[row, column, 2] < 0.0:
                 colour, depth_m = _GRASS, -origin[2] / rays[row, column, 2]
                 if depth_m < RANGE_M:

@@ -34,7 +34,10 @@ class Driver:
 
     def __init__(self, planner: Planner, route: Route, vehicle: Vehicle, aids: Aids | None = None) -> None:
         # The weights of the metric that labelled its training. For the paper's recipe that is v1, as in its own drives.
-        self._planner = Planner(planner.network, planner.settings, planner.settings.recipe.labels, rerank=False)
+        metric = planner.settings.recipe.labels
+        self._planner = Planner(
+            planner.network, planner.settings, metric, rerank=False, drawings_only=planner.drawings_only
+        )
         self.route, self._vehicle, self._aids = route, vehicle, aids or Aids()
         self._reranker = InertialReranker(planner.settings.recipe.inertia * self._aids.inertial_reranking)
         self.controller, self._next_us = Controller(vehicle), -np.inf

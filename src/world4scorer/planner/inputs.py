@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from world4scorer.cameras.resize import resize
-from world4scorer.cameras.views import observe
+from world4scorer.cameras.views import Drawings, observe
 from world4scorer.errors import InputError
 from world4scorer.scene.observation import CAMERAS, Observation
 from world4scorer.scene.scene import Scene
@@ -30,7 +30,10 @@ def input_images(observation: Observation, preset: Preset) -> np.ndarray:
     """uint8 (camera, height, width, 3), resized without regard to aspect and cropped; empty for a blind planner."""
     if preset.encoder == "none":
         return np.zeros((len(CAMERAS), 1, 1, 3), np.uint8)
-    images = [np.asarray(image) for image in observation.images]
+    given = observation.images
+    if isinstance(given, Drawings):
+        given = given.at(preset.image_size)
+    images = [np.asarray(image) for image in given]
     if len(images) != len(CAMERAS) or any(
         image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size for image in images
     ):

@@ -13,8 +13,9 @@ from world4scorer.settings import Settings
 FORMAT, VERSION = "exported planner", "1"
 
 
-def metadata(settings: Settings) -> dict[str, str]:
-    return {"format": FORMAT, "version": VERSION, "settings": json.dumps(settings.to_json())}
+def metadata(settings: Settings, trained_on_drawings: bool = False) -> dict[str, str]:
+    about = {"settings": settings.to_json(), "trained_on_drawings": trained_on_drawings}
+    return {"format": FORMAT, "version": VERSION, **{name: json.dumps(value) for name, value in about.items()}}
 
 
 class OnnxNetwork:
@@ -34,6 +35,7 @@ class OnnxNetwork:
         if about.get("version") != VERSION:
             raise InputError(f"{path} has format version {about.get('version')}; this release reads version {VERSION}.")
         self.settings = Settings.from_json(json.loads(about["settings"]))
+        self.trained_on_drawings = about.get("trained_on_drawings") == "true"
 
     def predict(self, images: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         frames = [

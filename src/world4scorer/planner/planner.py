@@ -10,10 +10,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from world4scorer.cameras.photographs import are_photographs
 from world4scorer.errors import InputError
+from world4scorer.planner.clock import Clock
 from world4scorer.planner.inputs import network_inputs
 from world4scorer.planner.onnx_network import OnnxNetwork
-from world4scorer.planner.run import WEIGHTS, read_run
+from world4scorer.planner.run import WEIGHTS, read_run, trained_on_drawings
 from world4scorer.planner.selection import InertialReranker, utility
 from world4scorer.scene.observation import Observation
 from world4scorer.settings import Settings
@@ -40,12 +42,24 @@ class Plan:
 
 
 class Planner:
-    """`metric` picks the selection weights. As in the paper, "v2" also re-ranks, unless `rerank` says otherwise."""
+    """`metric` picks the selection weights. As in the paper, "v2" also re-ranks, unless `rerank` says otherwise.
 
-    def __init__(self, network: Network, settings: Settings, metric: str = "v2", rerank: bool | None = None) -> None:
+    With `drawings_only` it refuses photographs, which a network that has seen only drawings misreads.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        settings: Settings,
+        metric: str = "v2",
+        rerank: bool | None = None,
+        drawings_only: bool = False,
+    ) -> None:
         self.network, self.settings, recipe = network, settings, settings.recipe
+        self.drawings_only = drawings_only and settings.preset.encoder != "none"
         self._weights = recipe.weights(metric)
         self._reranker = InertialReranker(recipe.inertia if (metric == "v2" if rerank is None else rerank) else 0.0)
+        self._clock = Clock()
 
     @classmethod
     def load(
@@ -55,26 +69,44 @@ class Planner:
         rerank: bool | None = None,
         device: str | None = None,
         exact: bool = False,
+        allow_photographs: bool = False,
     ) -> Planner:
-        """A run's folder, or a file from `w4s export`, on the GPU if there is one. `exact` keeps all in float32."""
-        if Path(run).suffix.lower() == ".onnx":
-            exported = OnnxNetwork(Path(run), device)
-            return cls(exported, exported.settings, metric, rerank)
-        settings, _ = read_run(Path(run))
-        from world4scorer.model.checkpoint import load_network
+        """A run's folder, or a file from `w4s export`, on the GPU if there is one. `exact` keeps all in float32.
 
-        return cls(load_network(settings, Path(run) / WEIGHTS, device, exact), settings, metric, rerank)
+        A planner that was trained on drawn cameras refuses photographs, unless they are allowed.
+        """
+        network: Network
+        if Path(run).suffix.lower() == ".onnx":
+            network = exported = OnnxNetwork(Path(run), device)
+            settings, drawings = exported.settings, exported.trained_on_drawings
+        else:
+            settings, record = read_run(Path(run))
+            drawings = trained_on_drawings(record)
+            from world4scorer.model.checkpoint import load_network
+
+            network = load_network(settings, Path(run) / WEIGHTS, device, exact)
+        return cls(network, settings, metric, rerank, drawings_only=drawings and not allow_photographs)
 
     def reset(self) -> None:
-        """Forget the previous plan. A new `drive`, or a gap of over 0.55 s, has the same effect."""
+        """Forget the previous plans of every drive. A gap of over 0.55 s has that effect on its own drive."""
         self._reranker.reset()
+        self._clock.reset()
 
     def plan(self, observation: Observation) -> Plan:
         pools = self.propose([observation])
+        if self._reranker.weight:
+            self._clock.check(observation, pools.candidates[0].tobytes() + pools.logits[0].tobytes())
         return self.choose(observation, pools.candidates[0], pools.logits[0])
 
     def propose(self, observations: Sequence[Observation]) -> Pools:
-        return Pools(*self.network.predict(*network_inputs(observations, self.settings)))
+        images, status = network_inputs(observations, self.settings)
+        if self.drawings_only and any(are_photographs(observation.images) for observation in observations):
+            raise InputError(
+                "This planner was trained on drawn cameras, and these images are photographs, which it would misread. "
+                "Train on photographs, or prepare the scenes with --draw-cameras. "
+                "In Python, Planner.load(run, allow_photographs=True) takes them all the same."
+            )
+        return Pools(*self.network.predict(images, status))
 
     def choose(self, observation: Observation, candidates: np.ndarray, logits: np.ndarray) -> Plan:
         """Pick from one frame's pool. Frames must come in order for re-ranking to apply."""

@@ -12,6 +12,7 @@ from world4scorer.settings import Settings
 
 FORMAT, VERSION = "training run", 1
 INDEX, WEIGHTS, RESUME = "run.json", "planner.safetensors", "resume.safetensors"
+_TOWN_SOURCE = "the built-in town"  # As run.json has it.
 
 
 def read_run(folder: Path) -> tuple[Settings, dict[str, Any]]:
@@ -21,6 +22,12 @@ def read_run(folder: Path) -> tuple[Settings, dict[str, Any]]:
         return Settings.from_json(content["settings"]), content
     except (KeyError, TypeError, AttributeError, InputError) as error:
         raise InputError(f"{folder / INDEX} has unusable settings: {error}") from error
+
+
+def trained_on_drawings(run: dict[str, Any]) -> bool:
+    """From the content of `run.json`. The town's pictures are drawn too, although they are stored as files."""
+    source = run["data"].get("source", {})
+    return source.get("cameras") == "drawn" or source.get("kind") == _TOWN_SOURCE
 
 
 def weights_digest(run: Path) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import shapely
 from numpy.typing import ArrayLike
 
 from world4scorer.errors import InputError
+from world4scorer.prepare import array_checks as checks
 from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.route import Router
 from world4scorer.readers.drive import Drive, Frame, Layout, Moment, make_boxes
@@ -24,6 +25,7 @@ from world4scorer.scene.scene import Scene
 
 FRAMES = max(FUTURE_FRAMES) + 1
 ROUTE_HALF_WIDTH_M = 1.85
+MARKING_HALF_WIDTH_M = 0.12
 MAX_VALUE = 1e9
 
 
@@ -55,6 +57,7 @@ def make_scene(
     route_lanes: Sequence[Any] | None = None,
     other_lanes: Sequence[Any] = (),
     intersections: Sequence[Any] = (),
+    markings: Sequence[ArrayLike] = (),
     speed_limit_mps: float | None = None,
     history: ArrayLike | None = None,
     red_lights: Sequence[tuple[Any, ArrayLike]] = (),
@@ -69,57 +72,105 @@ def make_scene(
 
     `pose` is the rear axle's; `velocity_mps` and `acceleration_mps2` are (forward, left).
     """
+    vehicle = vehicle or Vehicle()
     try:
-        pose, line = _numbers(pose, "pose", 3), _numbers(centerline, "centerline", -1, 2)
-        line = line[np.concatenate([[True], np.diff(line, axis=0).any(axis=1)])]
-        if len(line) < 2 or command not in COMMANDS or (images is not None and len(images) != len(CAMERAS)):
-            raise ValueError(f"it needs two centre-line points, a command of {COMMANDS} and no images or {CAMERAS}")
-        vehicle = Vehicle(*_numbers(vehicle or Vehicle(), "vehicle", 4).tolist())
-        if not abs(time_us) < 2**62:
-            raise ValueError(f"time_us is {time_us}")
-        if min(vehicle) <= 0 or (speed_limit_mps is not None and not speed_limit_mps > 0):
-            raise ValueError("the vehicle's dimensions and the speed limit must be positive")
+        checks.check_names(token, log_name)
+        time_us = checks.whole_microseconds(time_us)
+        vehicle = Vehicle(*_numbers(vehicle, "vehicle", 4).tolist())
+        if min(vehicle) <= 0 or (speed_limit_mps is not None and not 0 < speed_limit_mps < MAX_VALUE):
+            raise ValueError("the vehicle's dimensions and the speed limit must be positive and finite")
+        if command not in COMMANDS:
+            raise ValueError(f"the command is {command!r}; choose from {', '.join(COMMANDS)}")
+        pose = _numbers(pose, "pose", 3)
         motion = [*_numbers(velocity_mps, "velocity_mps", 2), *_numbers(acceleration_mps2, "acceleration_mps2", 2)]
-        future = np.empty((0, 3)) if human is None else _numbers(human, "human", -1, 3)[: FRAMES - 1]
-        if human is not None and len(future) < 8:
-            raise ValueError(f"human has {len(future)} poses; give 8 to 10, from 0.5 s on")
+        checks.check_velocity(motion)
 
+        junctions = [_polygon(polygon) for polygon in intersections]
+        # NAVSIM tests polygons one by one, so the seams between the user's pieces must go.
+        road = shapely.union_all([*map(_polygon, drivable), *junctions])
+        checks.check_road(road, pose, vehicle)
+        line = _without_repeats(_numbers(centerline, "centerline", -1, 2), "centre-line")
+        checks.check_centerline(line, pose, motion)
         if route_lanes is None:
             route_lanes = [shapely.LineString(line).buffer(ROUTE_HALF_WIDTH_M, cap_style="square")]
-        # NAVSIM tests polygons one by one, so the seams between the user's pieces must go.
-        road = shapely.union_all([_polygon(polygon) for polygon in (*drivable, *intersections)])
-        shapes = {
-            layer.INTERSECTION: [_polygon(polygon) for polygon in intersections],
-            layer.ROADBLOCK: list(shapely.get_parts(road)),
-            layer.LANE: [_polygon(polygon) for polygon in (*route_lanes, *other_lanes)],
-            layer.LANE_CONNECTOR: [_polygon(polygon) for polygon, _ in red_lights],
-        }
-        if not shapes[layer.ROADBLOCK]:
-            raise ValueError("drivable has no polygon")
-        features = [Feature(kind, k, shape) for kind, members in shapes.items() for k, shape in enumerate(members)]
-        router = Router(build_map([*features, Feature(layer.CENTERLINE, 0, None, line, speed_limit_mps or 0.0)]))
-        lights = [router.index[layer.LANE_CONNECTOR, k] for k in range(len(red_lights))]
-        route = [router.index[layer.LANE, k] for k in range(len(route_lanes))] + lights
-        layout = Layout(range(len(features)), route, lights, [len(features)])
 
-        reds = [np.broadcast_to(np.asarray(red, dtype=bool), FRAMES) for _, red in red_lights]
-        frames = [
-            Frame(
-                time_us + k * FRAME_US,
-                where.tolist(),
-                lights=[(j, bool(red[k])) for j, red in enumerate(reds)],
-                **boxes,
-            )
-            for k, (where, boxes) in enumerate(zip([pose, *future, *[pose] * FRAMES], _box_frames(tracks)))
-        ]
-        paths = [str(Path(image).absolute()) for image in images] if images else frames[0].images
-        frames[0] = frames[0]._replace(motion=motion, command=COMMANDS.index(command), images=paths)
+        areas = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
+        areas += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(shapely.get_parts(road))]
+        # Which lanes are given depends on the route, so they get the negative ids that keep them out of the pictures.
+        lanes = [Feature(layer.LANE, -1 - k, _polygon(lane)) for k, lane in enumerate((*route_lanes, *other_lanes))]
+        lights = [_light(k, _polygon(polygon), pose[2]) for k, (polygon, _) in enumerate(red_lights)]
+        paint = [_marking(k, marking) for k, marking in enumerate(markings)]
+        centre = Feature(layer.CENTERLINE, 0, None, line, speed_limit_mps or 0.0)
+        router = Router(build_map([*areas, *lanes, *lights, *paint, centre]))
+        layout = Layout(
+            nearby=_indices(router, [*areas, *lanes, *lights]),
+            route=_indices(router, [*lanes[: len(route_lanes)], *lights]),
+            signalled=_indices(router, lights),
+            centerline=_indices(router, [centre]),
+        )
+
+        future = np.empty((0, 3))
+        if human is not None:
+            future = _numbers(human, "human", -1, 3)
+            checks.check_human(future, pose, motion)
+        frames = _frames([pose, *future], tracks, [_red_flags(red) for _, red in red_lights], time_us)
+        frames[0] = frames[0]._replace(motion=motion, command=COMMANDS.index(command), images=_image_paths(images))
         past = _history(history, pose, motion, time_us)
     except (ValueError, TypeError, shapely.errors.ShapelyError) as error:
         raise InputError(f"Cannot make scene {token}: {error}") from error
     moment = Moment(token, HISTORY_FRAMES, HISTORY_FRAMES, FRAMES - 1, len(future), layout=layout)
     drive = Drive(log_name or token, "", [*past, *frames], [moment], vehicle=vehicle)
-    return Scene(token, drive.name, router.map, assemble(drive, router), 0, Path(Path.cwd().anchor) if images else None)
+    image_root = None if images is None else Path(Path.cwd().anchor)
+    return Scene(token, drive.name, router.map, assemble(drive, router), 0, image_root)
+
+
+def _indices(router: Router, features: Sequence[Feature]) -> list[int]:
+    return [router.index[feature.layer, feature.id] for feature in features]
+
+
+def _without_repeats(line: np.ndarray, name: str) -> np.ndarray:
+    moves = np.diff(line, axis=0).any(axis=1)
+    if not moves.any():
+        raise ValueError(f"it needs two {name} points that differ")
+    return line[np.concatenate([[True], moves])]
+
+
+def _light(number: int, polygon: Any, ego_heading: float) -> Feature:
+    """A lamp hangs over the middle of its connector's baseline. This one faces the ego, whatever the route."""
+    centre = polygon.centroid
+    baseline = world_from_ego([(-1, 0), (0, 0), (1, 0)], (centre.x, centre.y, ego_heading))
+    return Feature(layer.LANE_CONNECTOR, number, polygon, baseline)
+
+
+def _marking(number: int, points: ArrayLike) -> Feature:
+    """Stop lines are the layer that is drawn as white paint and never scored."""
+    line = shapely.LineString(_without_repeats(_numbers(points, "a marking", -1, 2), "marking"))
+    return Feature(layer.STOP_LINE, number, line.buffer(MARKING_HALF_WIDTH_M, quad_segs=1))
+
+
+def _red_flags(red: Any) -> np.ndarray:
+    flags = np.asarray(red)
+    if flags.dtype.kind not in "biuf" or flags.shape not in ((), (1,), (FRAMES,)) or not np.isin(flags, (0, 1)).all():
+        raise ValueError(f"a light's flag is {red!r}; give True for red or False, once or for each of {FRAMES} frames")
+    return np.broadcast_to(flags.astype(bool), FRAMES)
+
+
+def _image_paths(images: Sequence[str | PathLike[str]] | None) -> list[str]:
+    if images is None:
+        return [""] * len(CAMERAS)
+    if isinstance(images, (str, Mapping)) or len(images) != len(CAMERAS):
+        raise ValueError(f"images must be a list of four files: {', '.join(CAMERAS)}")
+    return [str(Path(image).absolute()) for image in images]
+
+
+def _frames(poses: list[np.ndarray], tracks: Sequence[Track], reds: list[np.ndarray], time_us: int) -> list[Frame]:
+    """The present and the future. Where the ego's recorded poses end, the present one stands in."""
+    frames = []
+    for k, boxes in enumerate(_box_frames(tracks)):
+        pose = poses[k] if k < len(poses) else poses[0]
+        lights = [(number, bool(red[k])) for number, red in enumerate(reds)]
+        frames.append(Frame(time_us + k * FRAME_US, pose.tolist(), lights=lights, **boxes))
+    return frames
 
 
 def _numbers(values: Any, name: str, *shape: int, gaps: bool = False) -> np.ndarray:
@@ -148,11 +199,12 @@ def _history(history: Any, pose: np.ndarray, motion: list[float], time_us: int) 
         poses = world_from_ego(np.outer(before * FRAME_S, (motion[0], 0, 0)), pose)
         history = np.column_stack([poses, np.tile(motion[2:], (HISTORY_FRAMES, 1))])
     rows = _numbers(history, "history", HISTORY_FRAMES, 5)
+    checks.check_history(rows[-1, :3], pose, motion)
     return [Frame(time_us + int(k) * FRAME_US, row[:3], [*motion[:2], *row[3:]]) for k, row in zip(before, rows)]
 
 
 def _box_frames(tracks: Sequence[Track]) -> list[dict[str, Any]]:
-    if len({track.name for track in tracks}) < len(tracks):
+    if len({str(track.name) for track in tracks}) < len(tracks):
         raise ValueError("two tracks have the same name")
     poses, velocities = np.empty((len(tracks), FRAMES, 3)), np.zeros((len(tracks), FRAMES, 2))
     for row, track in enumerate(tracks):
@@ -160,9 +212,15 @@ def _box_frames(tracks: Sequence[Track]) -> list[dict[str, Any]]:
             raise ValueError(f"track {track.name} is a {track.kind!r}; choose from {', '.join(KINDS[:-1])}")
         given = np.tile(track.poses, (FRAMES, 1)) if np.ndim(track.poses) == 1 else track.poses
         poses[row] = _numbers(given, f"track {track.name}", FRAMES, 3, gaps=True)
-        seen = np.flatnonzero(~np.isnan(poses[row]).any(axis=1))
+        gaps = np.isnan(poses[row])
+        absent = gaps[:, :2].all(axis=1)
+        if gaps[~absent].any():
+            raise ValueError(f"track {track.name} has a pose that is partly NaN; only NaN in x and y means absent")
+        seen = np.flatnonzero(~absent)
         if track.velocity_mps is not None:
             velocities[row] = _numbers(track.velocity_mps, f"the velocity of {track.name}", FRAMES, 2, gaps=True)
+            if np.isnan(velocities[row, seen]).any():
+                raise ValueError(f"the velocity of {track.name} is NaN in a frame where it has a pose")
         elif len(seen) > 1:
             velocities[row, seen] = np.gradient(poses[row, seen, :2], seen * FRAME_S, axis=0)
     sizes = np.array([(track.length_m, track.width_m, track.height_m) for track in tracks], np.float64).reshape(-1, 3)

@@ -16,9 +16,9 @@ from world4scorer.readers.navsim_logs import check_frames, devkit_boxes, map_nam
 from world4scorer.readers.pickles import expecting, load_pickle
 from world4scorer.scene import map as layer
 from world4scorer.scene.frames import world_from_ego
-from world4scorer.scene.log import FUTURE_FRAMES, V1, V2
+from world4scorer.scene.log import FUTURE_FRAMES, UNDRAWABLE, V1, V2
 from world4scorer.scene.map import Map
-from world4scorer.scene.observation import Vehicle
+from world4scorer.scene.observation import CAMERAS, Vehicle
 
 CACHE_FILES = "*/*/metric_cache.pkl"  # Under a log's folder.
 _LAYERS = {0: layer.LANE, 1: layer.INTERSECTION, 11: layer.LANE_CONNECTOR, 15: layer.CARPARK, 17: layer.ROADBLOCK}
@@ -57,6 +57,8 @@ def read_cache(path: Path) -> CachedScene:
             outlines.update({(layer.LANE_CONNECTOR, name): polygon for name, polygon in zip(red, polygons)})
             frames[k] = frames[k]._replace(boxes=boxes, tracks=tracks, lights=[(name, True) for name in red])
         check_frames([*history, *frames])
+        # A cache keeps only the red lights of the route, so its lamps would show the way.
+        frames = [frame._replace(images=(UNDRAWABLE,) * len(CAMERAS)) for frame in frames]
 
         reference = np.array([_frame(state).pose for state in cache.trajectory.args[0][:41]]).reshape(41, 3)
         synthetic = metric == V2 and cache.scene_type.args[0] == 1

@@ -12,6 +12,8 @@ import numpy as np
 
 FRAME_S, FRAME_US = 0.5, 500_000
 HISTORY_FRAMES = 3  # Before the current one.
+# In place of an image's path, where a source keeps only what concerns the route, so that a drawing would reveal it.
+UNDRAWABLE = "-"
 
 KINDS = ("vehicle", "pedestrian", "bicycle", "traffic_cone", "barrier", "czone_sign", "generic_object", "ego")
 VEHICLE, PEDESTRIAN, BICYCLE, TRAFFIC_CONE, BARRIER, CZONE_SIGN, GENERIC_OBJECT, EGO = range(len(KINDS))

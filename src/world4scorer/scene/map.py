@@ -24,7 +24,7 @@ CROSSWALK, WALKWAY, STOP_LINE, ROADBLOCK_CONNECTOR, CENTERLINE = range(5, len(LA
 
 POLYGON = np.dtype(
     [
-        ("id", "<i8"),  # The source's own id.
+        ("id", "<i8"),  # The source's own id. A lane whose id is negative is scored, but never drawn.
         ("bounds", "<f8", (4,)),  # Min x, min y, max x, max y.
         ("speed_limit_mps", "<f8"),  # Lanes and lane connectors; 0 where there is none.
         ("vertices", "<i4", (2,)),  # Span of Map.vertices.

@@ -12,6 +12,8 @@ from world4scorer.errors import InputError
 
 CAMERAS = ("front", "back", "left", "right")
 COMMANDS = ("left", "straight", "right", "unknown")
+NO_TIME = -1  # The `time_us` of an ego state that was given none.
+LATEST_US = 10**17  # Some 3,000 years. A later time is a date in nanoseconds.
 STATUS_WIDTH, STATUS_VELOCITY = 11, 3  # Of `Observation.status`, and where it has vx.
 
 
@@ -31,7 +33,7 @@ class EgoState(NamedTuple):
     vy_mps: float = 0.0
     ax_mps2: float = 0.0
     ay_mps2: float = 0.0
-    time_us: int = 0
+    time_us: int = NO_TIME
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,10 @@ class Observation:
         if self.command not in COMMANDS:
             raise InputError(f"The command is {self.command!r}; choose from {', '.join(COMMANDS)}.")
         if routed and self.route_point_m is None:
-            raise InputError("This planner was trained with a route point, and the observation has none.")
+            raise InputError(
+                "This planner was trained with a route point, and the observation has none. Give it `route_point_m`; "
+                "for a scene, call w4s.observe(scene, route_point_m=planner.settings.recipe.route_point_m)."
+            )
         point = self.route_point_m if routed and self.route_point_m is not None else ()
         values = np.array([0, 0, 0, *self.ego[:4], *(self.command == name for name in COMMANDS), *point], np.float32)
         if not np.isfinite(values).all():

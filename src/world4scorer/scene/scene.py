@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from world4scorer.errors import InputError
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import METRICS, Log
 from world4scorer.scene.map import HEADING, Map, measure_line
@@ -23,9 +26,24 @@ class Scene:
     log: Log
     index: int
     image_root: Path | None = None
+    store: Any = None  # The SceneStore that it was read from, if any.
 
     def __repr__(self) -> str:
         return f"Scene({self.token!r}, log {self.log_name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A stored scene pickles as its place in the store, since its map is a whole city's."""
+        if self._is_as_stored():
+            return _reopen_scene, (type(self.store), self.store.path, self.store.digest, self.token)
+        return Scene, (self.token, self.log_name, self.map, self.log, self.index, self.image_root)
+
+    def _is_as_stored(self) -> bool:
+        """False for a scene that `dataclasses.replace` has changed."""
+        if self.store is None or self.token not in self.store:
+            return False
+        stored = self.store[self.token]
+        same_arrays = stored.map is self.map and stored.log is self.log and stored.index == self.index
+        return same_arrays and stored.log_name == self.log_name and stored.image_root == self.image_root
 
     @property
     def record(self) -> np.void:
@@ -104,6 +122,19 @@ class Scene:
     def centerline(self) -> np.ndarray:
         """The route's centre line (n, 4) in the world frame: x, y, heading, arc length. It starts behind the ego."""
         return join_baselines(self.map, self.polygons("centerline"))
+
+
+def _reopen_scene(store_class: Any, path: Path, digest: str, token: str) -> Scene:
+    return _reopen_store(store_class, path, digest)[token]
+
+
+@lru_cache(8)
+def _reopen_store(store_class: Any, path: Path, digest: str) -> Any:
+    """Scenes that reach a process one by one share an open store."""
+    store = store_class(path)
+    if store.digest != digest:
+        raise InputError(f"{path} has changed since a scene of it was pickled. Take the scene from the store again.")
+    return store
 
 
 def join_baselines(road_map: Map, lanes: np.ndarray) -> np.ndarray:
