@@ -76,8 +76,9 @@ def build_map(features: Sequence[Feature]) -> Map:
 
 
 def blank_map() -> Map:
-    """For scenes that name no map and are never scored. A map needs a road, so it has one square metre of it."""
-    return build_map([Feature(ROADBLOCK, 0, shapely.box(0, 0, 1, 1))])
+    """For scenes that name no map and are never scored. A map needs a road and a line, so it has a metre of each."""
+    road = Feature(ROADBLOCK, 0, shapely.box(0, 0, 1, 1))
+    return build_map([road, Feature(CENTERLINE, 0, None, np.array([(0.0, 0.5), (1.0, 0.5)]))])
 
 
 def _measure(feature: Feature) -> np.ndarray:
