@@ -75,6 +75,12 @@ def build_map(features: Sequence[Feature]) -> Map:
     return index_map(polygons, np.insert(points, breaks, np.nan, axis=0), np.concatenate(lines))
 
 
+def blank_map() -> Map:
+    """For scenes that name no map and are never scored. A map needs a road and a line, so it has a metre of each."""
+    road = Feature(ROADBLOCK, 0, shapely.box(0, 0, 1, 1))
+    return build_map([road, Feature(CENTERLINE, 0, None, np.array([(0.0, 0.5), (1.0, 0.5)]))])
+
+
 def _measure(feature: Feature) -> np.ndarray:
     line = feature.baseline
     if line is None:
