@@ -200,3 +200,24 @@ def test_faulty_downloads_are_named(clips, tmp_path, w4s_command):
     printed = w4s_command("prepare", tmp_path / "data", tmp_path / "out", "--maps", clips / "maps", "--partial")[1]
     assert "30 scenes" in printed
     assert "1 logs are missing" in printed
+
+
+@pytest.mark.parametrize("damage", ["missing", "changed inside"])
+def test_a_town_without_a_usable_map_is_refused_at_the_start_or_skipped(clips, tmp_path, w4s_command, damage):
+    for name in (NAME, "Accident_Town13_Route1_Weather0"):
+        shutil.copytree(clips / "v1" / NAME, tmp_path / "data" / name)
+    maps = shutil.copytree(clips / "maps", tmp_path / "data/maps")
+    if damage != "missing":
+        content = bytearray((maps / "Town12_HD_map.npz").read_bytes())
+        content[-500] ^= 1
+        (maps / "Town13_HD_map.npz").write_bytes(content)
+    arguments = ("prepare", tmp_path / "data", tmp_path / "out")
+    assert "--partial to go on without the clips of Town13" in w4s_command(*arguments)[0]
+    assert not list(tmp_path.glob("out/.parts-*/*.log"))
+    printed = w4s_command(*arguments, "--partial")[1]
+    assert "30 scenes" in printed
+    assert "1 logs are missing" in printed
+
+
+def test_clips_are_never_drawn(clips, tmp_path, w4s_command):
+    assert "would show the way" in w4s_command("prepare", clips, tmp_path, "--draw-cameras")[0]

@@ -10,6 +10,8 @@ import pytest
 import shapely
 
 import world4scorer as w4s
+from world4scorer.prepare.run import prepare
+from world4scorer.prepare.sources import Options
 from world4scorer.readers.navsim_logs import read_clips, read_log
 from world4scorer.readers.nuplan_map import read_map
 from world4scorer.readers.splits import Split
@@ -86,3 +88,12 @@ def test_image_paths_from_windows_are_found(frames, tmp_path):
         camera["data_path"] = "log\\CAM\\a.jpg"
     (tmp_path / "log.pkl").write_bytes(pickle.dumps(frames))
     assert read_log(tmp_path / "log.pkl", Split())[0].frames[0].images[0] == "log/CAM/a.jpg"
+
+
+def test_a_private_split_with_blank_maps_and_times_is_prepared(town, frames, tmp_path):
+    hidden = {"anns": None, "timestamp": None, "map_location": None, "scene_token": "clip"}
+    (folder := tmp_path / "navsim_logs/private_test_hard").mkdir(parents=True)
+    private = [{**frame, **hidden, "frame_idx": k} for k, frame in enumerate(frames[:5])]
+    (folder / "all.pkl").write_bytes(pickle.dumps(private))
+    first, second = prepare(folder, tmp_path / "scenes", Options(maps=town / "maps")).values()
+    assert (second.ego.time_us - first.ego.time_us, second.metrics) == (500_000, ())

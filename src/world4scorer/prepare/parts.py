@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from world4scorer import progress
 from world4scorer.errors import InputError
 from world4scorer.files import atomic, locked
 from world4scorer.prepare.assemble import assemble, lay_out
@@ -19,6 +20,7 @@ from world4scorer.prepare.sources import CACHE, CARLA_CLIP, LOG, SYNTHETIC, SYNT
 from world4scorer.readers.carla_clips import read_clip, town_of
 from world4scorer.readers.carla_map import LANE_POINT, hd_map_file, read_lane_points
 from world4scorer.readers.drive import Drive
+from world4scorer.readers.map_builder import blank_map
 from world4scorer.readers.metric_cache import CACHE_FILES, map_from_caches, place_on_map, read_cache
 from world4scorer.readers.navsim_logs import read_clips, read_log, read_synthetic_scene
 from world4scorer.readers.nuplan_map import map_file, read_map
@@ -84,6 +86,7 @@ class Parts:
     def __init__(self, folder: Path, source: Source) -> None:
         self.folder, self._source = folder, source
         self._routers: dict[str, tuple[str, Router]] = {}
+        self._lanes: dict[str, Path | None] = {}  # Each CARLA town's thinned map; None if it cannot be read.
         self._whole_maps: set[str] = set()
 
     def log(self, name: str) -> Log:
@@ -160,13 +163,31 @@ class Parts:
             made.append((log, {**_about(drive, name), "crawls": crawls}))
         return made
 
+    def read_hd_maps(self) -> None:
+        """Thin every town's map before any clip is prepared, so that a damaged one is refused at the start."""
+        towns = sorted({town_of(unit.path) for unit in self._source.units if unit.kind == CARLA_CLIP})
+        for town in towns:
+            if town in self._lanes:
+                continue
+            assert self._source.maps
+            path = hd_map_file(self._source.maps, town)
+            thinned = self.folder / f"{stamp(file_facts(path))}.lanes"
+            try:
+                with locked(thinned.with_suffix(".lock")):  # One process reads the map, and the others wait for it.
+                    if not _is_whole(thinned):
+                        progress.note(f"Reading {path}.")
+                        _save(thinned, [read_lane_points(path)])
+                self._lanes[town] = thinned
+            except InputError as error:
+                if not self._source.partial:
+                    raise InputError(f"{error} Pass --partial to go on without the clips of {town}.") from error
+                progress.note(f"{error} The clips of {town} are left out.")
+                self._lanes[town] = None
+
     def _prepare_clip(self, unit: Unit) -> list[tuple[Any, dict[str, Any]]]:
-        assert self._source.maps
-        path = hd_map_file(self._source.maps, town_of(unit.path))
-        thinned = self.folder / f"{stamp(file_facts(path))}.lanes"
-        with locked(self.folder / "lanes.lock"):  # One at a time, since a large town takes gigabytes to read.
-            if not _is_whole(thinned):
-                _save(thinned, [read_lane_points(path)])
+        unreadable = [((), {"name": unit.path.name, "unreadable": True, "tokens": [], "synthetic": False})]
+        if not (thinned := self._lanes[town_of(unit.path)]):
+            return unreadable
         try:
             if not (clip := read_clip(unit.path)):
                 return []
@@ -174,7 +195,7 @@ class Parts:
         except InputError as error:
             if not self._source.partial:
                 raise InputError(f"{error} Pass --partial to go on without this clip.") from error
-            return [((), {"name": unit.path.name, "unreadable": True, "tokens": [], "synthetic": False})]
+            return unreadable
         return [(assemble(drive, router), _about(drive, self._keep_map(router.map)))]
 
     def _keep_map(self, road_map: Map) -> str:
@@ -183,6 +204,9 @@ class Parts:
         return name
 
     def _city(self, city: str) -> tuple[str, Router]:
+        if not city and city not in self._routers:  # The private split need not name its maps.
+            name = self._keep_map(blank_map())
+            self._routers[city] = name, Router(self.map(name))
         if city not in self._routers:
             assert self._source.maps
             path = map_file(self._source.maps, city)

@@ -65,7 +65,7 @@ def prepare(
             made += _make_shard(parts, source, shard, workers)
         if unreadable := [about["name"] for logs in made for about in logs if about.get("unreadable")]:
             note(f"These clips cannot be read, and are left out: {', '.join(unreadable)}")
-            source = source._replace(missing_logs=unreadable)
+            source = source._replace(missing_logs=[*source.missing_logs, *unreadable])
         _merge(root, target, made, parts, source, options, made_from)
         for folder in target.glob(".parts-" + "[0-9a-f]" * 12):
             shutil.rmtree(folder)
@@ -83,6 +83,7 @@ def _holds(target: Path, files: str) -> bool:
 def _make_shard(parts: Parts, source: Source, shard: int, workers: int | None) -> list[list[dict[str, Any]]]:
     """For each of the shard's units, what `Parts.make` says of its logs."""
     parts.folder.mkdir(exist_ok=True)
+    parts.read_hd_maps()
     positions = shard_of(len(source.units), shard, place().size)
     made = []
     for logs, k in zip(track(map_in_processes(parts.make, positions, workers), "Preparing", len(positions)), positions):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from world4scorer.errors import InputError
 from world4scorer.files import read_document
+from world4scorer.prepare.clips import clips_with_maps
 from world4scorer.readers.carla_clips import find_clips, town_of
-from world4scorer.readers.carla_map import hd_map_file
 from world4scorer.readers.metric_cache import CACHE_FILES
 from world4scorer.readers.nuplan_map import MAP_INDEX
 from world4scorer.readers.splits import DEVKIT_CONFIG, Split, find_split, read_split, validation_logs
@@ -92,17 +92,21 @@ def find_source(root: Path, options: Options) -> Source:
 def _clip_source(root: Path, clips: list[Path], options: Options) -> Source:
     if options.split:
         raise InputError(f"{root} holds Bench2Drive clips, which have no splits. Choose clips with --log.")
+    if options.draw_cameras:
+        raise InputError(
+            f"{root} holds Bench2Drive clips. Their maps are cut along the drive, so drawn cameras would show the way. "
+            "Leave out --draw-cameras to use the clips' own images."
+        )
     if unknown := sorted(set(options.logs) - {clip.name for clip in clips}):
         raise InputError(f"{root} has no clip {unknown[0]}.")
     split = Split(validation_logs=tuple(clip.name for clip in clips[::_VALIDATION_STRIDE]))
     clips = [clip for clip in clips if not options.logs or clip.name in options.logs]
     places = [options.maps] if options.maps else [root / "maps", root.parent / "maps"]
     maps = next((place for place in places if place.is_dir()), places[0]).resolve()
-    for town in sorted({town_of(clip) for clip in clips}):
-        if not hd_map_file(maps, town).is_file():
-            raise InputError(f"There is no {hd_map_file(maps, town)}. Name the folder of the HD maps with --maps.")
-    units = [Unit(CARLA_CLIP, clip, None if options.draw_cameras else clip, "") for clip in clips]
-    return Source(CARLA_SOURCE, sorted(units, key=lambda unit: town_of(unit.path)), split, maps, [], options.partial)
+    usable = clips_with_maps(clips, maps, options.partial)
+    units = [Unit(CARLA_CLIP, clip, clip, "") for clip in sorted(usable, key=town_of)]
+    left_out = sorted(clip.name for clip in set(clips) - set(usable))
+    return Source(CARLA_SOURCE, units, split, maps, left_out, options.partial)
 
 
 def _origin(home: Path) -> str:

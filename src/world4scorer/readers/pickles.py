@@ -13,20 +13,16 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedReader, BytesIO
+from io import BytesIO
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
-import psutil
-from numpy.lib import format as npy
 
 from world4scorer.errors import InputError
 
 MAX_BYTES = 2 << 30
 MAX_CACHE_BYTES = 256 << 20  # Unpacked; an official metric cache takes about 5 MB.
-_MEMORY_PER_BYTE = 6  # Of an array of objects, in which each number becomes a Python object.
 _SIMPLE_TYPE = re.compile(r"[biufSU]\d{1,4}|O[48]")
 
 
@@ -131,18 +127,6 @@ def load_pickle(path: Path, compressed: bool = False, limit: int = MAX_BYTES) ->
             if len(data) > MAX_CACHE_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_CACHE_BYTES >> 20} MB")
         return _Unpickler(BytesIO(data)).load()
-
-
-def load_object_array(path: Path, name: str, limit: int) -> Any:
-    """An array of Python objects, which NumPy pickles, from an .npz that unpacks to at most `limit` bytes."""
-    with _reading(path), ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
-        if (size := archive.getinfo(file.name).file_size) > limit:
-            raise ValueError(f"it unpacks to more than {limit >> 30} GB")
-        if (needed := size * _MEMORY_PER_BYTE) > psutil.virtual_memory().total:
-            raise ValueError(f"it needs about {needed / 1e9:.0f} GB of memory, which this machine does not have")
-        if npy.read_magic(file) != (1, 0) or not npy.read_array_header_1_0(file)[2].hasobject:
-            raise ValueError(f"its {name} is not an array of objects")
-        return _Unpickler(BufferedReader(file, 1 << 20)).load()  # type: ignore[type-var]
 
 
 @contextmanager
