@@ -100,7 +100,7 @@ class SceneStore(Mapping[str, Scene]):
         position, row = self._rows[token]
         entry = self.logs[position]
         root = self._roots[entry.image_root] if entry.image_root else None
-        return Scene(token, entry.name, self._maps[entry.map], self._logs[position], row, root)
+        return Scene(token, entry.name, self._maps[entry.map], self._logs[position], row, root, self)
 
     def __contains__(self, token: object) -> bool:
         return token in self._rows
