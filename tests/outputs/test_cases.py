@@ -173,9 +173,8 @@ def test_a_drive_of_release_0_1_keeps_its_routes(w4s_line):
     route = Path("drive/RouteScenario_0_rep0/route.json")
     before = route.read_bytes()
     Path("drive/results.json").unlink()
-    assert "made with other seed" in w4s_line("drive expert --out drive --routes 1 --seed 1")
-    assert w4s_line("drive expert --out drive --routes 1") == 0
-    assert (route.read_bytes(), results("drive")["eval num"]) == (before, 1)
+    assert "town_version" in w4s_line("drive expert --out drive --routes 1")  # Its routes lay in the town's version 1.
+    assert route.read_bytes() == before
 
 
 def test_a_store_of_release_0_1_is_replaced_without_the_users_copy_of_it(w4s_line, town):

@@ -24,7 +24,7 @@ def _read_release_0_1(folder: Path) -> JobRecord | None:
     marker = folder / ".drive.json"
     if not marker.exists():
         return None
-    job = read_document(marker, "drive", 1, ["job"])["job"]
+    job = {**read_document(marker, "drive", 1, ["job"])["job"], "town_version": 1}
     return JobRecord(job, [*drive_files(video=True), marker.name], finished=(folder / INDEX).exists())
 
 

@@ -44,6 +44,7 @@ from world4scorer.prepare.sources import TOWN_SOURCE
 from world4scorer.progress import note, track
 from world4scorer.scene.store import INDEX as STORE_INDEX
 from world4scorer.scene.store import STORE, SceneStore, join_stores, save_scenes
+from world4scorer.town import TOWN_VERSION
 from world4scorer.workers import map_in_processes
 
 EXPERT = "expert"
@@ -107,7 +108,7 @@ def drive(
 ) -> dict[str, Any]:
     """Drive, or resume, the first `routes` routes. Returns `results.json`."""
     wheel, episodes = _Wheel.of(run, aids or Aids()), _episodes(towns, seed, routes)
-    job = {**wheel.identity, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
+    job = {**wheel.identity, "town_version": TOWN_VERSION, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
     with open_output(out, DRIVE, job, drive_files(video), overwrite, wheel.inputs):
         records = wheel.on_each(partial(_drive_route, wheel, out, video), episodes, workers)
         due = {route_id(episode.number): episode.hazard for episode in episodes}
@@ -130,6 +131,7 @@ def visit_towns(
     """A store of the states that a planner, taking turns with the expert, visits in training towns; and `earlier`'s."""
     wheel, episodes, parts = _Wheel.of(run, Aids()), _episodes("train", seed, routes), out / ".routes"
     job = {**wheel.identity, "seed": seed, "routes": routes, "earlier": earlier and earlier.digest}
+    job["town_version"] = TOWN_VERSION
     job["selection of earlier scenes"] = earlier and earlier.content_digest
     if earlier and (earlier.source["kind"] != TOWN_SOURCE or any(log.split for log in earlier.logs)):
         raise InputError(f"{earlier.path} was not written by `w4s visit`.")

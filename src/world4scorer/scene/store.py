@@ -123,7 +123,7 @@ def _read_release_0_1(folder: Path) -> JobRecord | None:
     finished = (folder / INDEX).exists()
     if (folder / ".visit.json").exists():
         job = read_document(folder / ".visit.json", "visit", 1, ["job"])["job"]
-        return JobRecord(job, [INDEX, ".routes", ".visit.json"], finished)
+        return JobRecord({**job, "town_version": 1}, [INDEX, ".routes", ".visit.json"], finished)
     if finished:
         return JobRecord({"source files": read_document(folder / INDEX, FORMAT, VERSION).get("files")}, [INDEX], True)
     return JobRecord(None, [], False) if any(folder.glob(".parts-*")) else None

@@ -26,6 +26,7 @@ from world4scorer.progress import note, track
 from world4scorer.readers.navsim_logs import CAMERA_NAMES
 from world4scorer.readers.nuplan_map import MAP_INDEX
 from world4scorer.readers.splits import LOG_LISTS
+from world4scorer.town import TOWN_VERSION
 from world4scorer.town.drives import Drives, TownDrive
 from world4scorer.town.layout import MapRow, image_name, map_rows, write_log, write_map
 from world4scorer.town.roads import Roads
@@ -92,7 +93,9 @@ def _read_release_0_1(folder: Path) -> JobRecord | None:
     marker = read_earlier_index(folder / MARKER, MARKER_FORMAT)
     if not marker or "plan" not in marker:
         return None
-    return JobRecord({"settings": marker["plan"]}, _town_files(marker["plan"]["seed"]), marker["finished"])
+    return JobRecord(
+        {"settings": marker["plan"], "town_version": 1}, _town_files(marker["plan"]["seed"]), marker["finished"]
+    )
 
 
 TOWN = Kind("town data set", "towns", _read_release_0_1)
@@ -101,11 +104,12 @@ TOWN = Kind("town data set", "towns", _read_release_0_1)
 def make_towns(out: Path, plan: TownPlan, workers: int | None = None, overwrite: bool = False) -> dict[str, Any]:
     """Write or resume a data set, and return its marker. The same plan gives the same files."""
     wanted = json.loads(json.dumps(asdict(plan)))
-    with open_output(out, TOWN, {"settings": wanted}, _town_files(plan.seed), overwrite) as output:
+    job = {"settings": wanted, "town_version": TOWN_VERSION}
+    with open_output(out, TOWN, job, _town_files(plan.seed), overwrite) as output:
         if output.finished:
             note(f"{out} is up to date.")
             return read_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION)
-        marker = {"source": TOWN_SOURCE, "plan": wanted, "finished": False}
+        marker = {"source": TOWN_SOURCE, "town_version": TOWN_VERSION, "plan": wanted, "finished": False}
         write_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION, marker)
         towns = [(name, k) for name, part in PARTS.items() for k in range(-(-wanted[name] // part.town_scenes))]
         made = iter(
