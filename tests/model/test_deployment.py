@@ -100,6 +100,7 @@ def test_a_tiny_run_exports(run, town_scenes, tmp_path, w4s_command):
     seen = [w4s.observe(scene) for scene in list(town_scenes.values())[:3]]
     for ours, exported in zip(*(w4s.Planner.load(path).propose(seen) for path in (run, tmp_path / "tiny.onnx"))):
         np.testing.assert_allclose(exported, ours, atol=1e-4)
+    assert w4s.Planner.load(tmp_path / "tiny.onnx").drawings_only
 
 
 def test_import_is_strict(weights, tmp_path, w4s_command):

@@ -15,17 +15,18 @@ def export(
 
     Example: w4s export runs/paper planner.onnx
     """
-    from world4scorer.planner.run import INDEX, WEIGHTS, read_run
+    from world4scorer.planner.run import INDEX, WEIGHTS, read_run, trained_on_drawings
 
     if file.suffix.lower() != ".onnx":
         raise InputError(f"{file} must end in .onnx.")
-    settings, _ = read_run(run)
+    settings, record = read_run(run)
     target = output_file(file, [run / INDEX, run / WEIGHTS])
     from world4scorer.model.checkpoint import load_network
     from world4scorer.model.export import export_network
     from world4scorer.planner.onnx_network import metadata
 
-    export_network(load_network(settings, run / WEIGHTS, "cpu", exact=True), metadata(settings), target)
+    network = load_network(settings, run / WEIGHTS, "cpu", exact=True)
+    export_network(network, metadata(settings, trained_on_drawings(record)), target)
     print(file)
 
 
