@@ -62,8 +62,8 @@ def test_logs_that_give_no_scene_are_named_and_counted(dataset, tmp_path, capsys
     assert "short.pkl" in capsys.readouterr().err
 
 
-def test_a_cache_without_a_split_keeps_its_second_stage_out_of_the_mean(shared, tmp_path, monkeypatch):
-    cache, read_cache = shared("navsim_mini/metric_cache/v2"), parts.read_cache
+def test_a_cache_without_a_split_keeps_its_second_stage_out_of_the_mean(mini, tmp_path, monkeypatch):
+    cache, read_cache = mini / "metric_cache/v2", parts.read_cache
     first, *others = sorted(cache.rglob("metric_cache.pkl"))
 
     def with_one_synthetic(path):

@@ -203,24 +203,63 @@ def join_stores(parts: Sequence[Path], path: Path, source: dict[str, Any]) -> No
     write_store(path, entries, all_logs, all_maps, {"source": source})
 
 
+def _data_split(scene: Scene) -> str:
+    """A stored scene may have been given another token, and is then known by its log."""
+    if scene.store is None:
+        return ""
+    if scene.token in scene.store:
+        return scene.store.entry(scene.token).split
+    return next((entry.split for entry in scene.store.logs if entry.name == scene.log_name), "")
+
+
+def _inherited_info(scenes: Sequence[Scene]) -> dict[str, Any]:
+    """What the stores of these scenes say that still holds of them."""
+    stores = list({scene.store.path: scene.store for scene in scenes if scene.store is not None}.values())
+    tokens = {scene.token for scene in scenes}
+    kinds = {scene.store.source["kind"] if scene.store is not None else "own data" for scene in scenes}
+    cameras = "files" if all(scene.image_root for scene in scenes) else "drawn"
+    if any(store.source["cameras"] == "none" for store in stores):
+        cameras = "none"
+    source: dict[str, Any] = {"kind": " and ".join(sorted(kinds)), "cameras": cameras}
+    if len(stores) == 1 and tokens <= stores[0].keys():
+        source = {**stores[0].source, **source}
+    for count in ("missing_scenes", "missing_logs"):
+        if total := sum(store.source.get(count, 0) for store in stores):
+            source[count] = total
+    for store in stores:
+        if store.source.get("subset") or (store.source.get("split") and not tokens >= store.keys()):
+            source["subset"] = True
+
+    groups = [group for store in stores for group in store.groups]
+    whole_groups = [group for group in groups if group_tokens(group) <= tokens]
+    if groups and not whole_groups and len({scene.synthetic for scene in scenes}) == 2:
+        raise InputError("These scenes are of both stages but make no whole two-stage group. Select whole groups.")
+    logs = {scene.log_name for scene in scenes}
+    validation = {log for store in stores for log in store.info.get("validation_logs", ()) if log in logs}
+    return {"source": source, "validation_logs": sorted(validation), "groups": whole_groups}
+
+
 def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False) -> SceneStore:
-    """Store scenes from `make_scene`, or a selection from other stores, for `w4s train`, `evaluate` and `score`."""
+    """Store scenes from `make_scene`, or a selection from other stores, for `w4s train`, `evaluate` and `score`.
+
+    A selection keeps its source, caveats, data splits, validation logs and whole two-stage groups.
+    """
+    scenes = sorted(scenes, key=lambda scene: (scene.synthetic, scene.log_name, scene.ego.time_us))
     path, entries, logs = Path(path), list[LogEntry](), list[Log]()
     maps: dict[tuple[int, int], tuple[int, Map]] = {}  # By content.
     keys: dict[int, tuple[int, int]] = {}
-    for scene in sorted(scenes, key=lambda scene: (scene.synthetic, scene.log_name, scene.ego.time_us)):
+    for scene in scenes:
         if not logs or logs[-1] is not scene.log:
             if id(scene.map) not in keys:
                 keys[id(scene.map)] = checksum(scene.map), len(scene.map.vertices)
             position, _ = maps.setdefault(keys[id(scene.map)], (len(maps), scene.map))
             root = str(scene.image_root) if scene.image_root else None
-            entries.append(LogEntry(scene.log_name, position, [None] * len(scene.log.scenes), root))
+            entries.append(LogEntry(scene.log_name, position, [None] * len(scene.log.scenes), root, _data_split(scene)))
             logs.append(scene.log)
         entries[-1].tokens[scene.index] = scene.token
     if not entries:
         raise InputError("There are no scenes to save.")
-    cameras = "files" if all(entry.image_root for entry in entries) else "drawn"
-    info = {"source": {"kind": "own data", "cameras": cameras}}
+    info = _inherited_info(scenes)
     job = {"scenes": digest(entries, list(map(checksum, logs)), list(maps), info)}
     with open_output(path, STORE, job, [INDEX], overwrite, keep=[INDEX]):
         write_store(path, entries, lambda: logs, lambda: [road_map for _, road_map in maps.values()], info)
