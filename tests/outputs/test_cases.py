@@ -126,11 +126,20 @@ def test_a_users_submission_is_neither_replaced_nor_renamed(w4s_line, first):
         "visit run run --overwrite",
         "analyze evaluation --out evaluation --overwrite",
         "export run weights.onnx",
+        "submit evaluation/human/pdms.npz scenes --team team.json --out evaluation/human/pdms.npz",
+        "submit evaluation/human/pdms.npz scenes --team team.json --out team.json",
+        "submit evaluation/human/pdms.npz scenes --team team.json --out scenes/store.json",
     ],
 )
 def test_no_command_writes_over_its_input(w4s_line, line):
     Path("weights.onnx").symlink_to("run/planner.safetensors")
     assert "is read by this command" in w4s_line(line)
+
+
+def test_a_folder_is_no_output_file_and_a_result_is_not_replaced_by_another_command(w4s_line):
+    assert w4s_line(EVALUATE) == 0
+    assert "is not a file" in w4s_line("submit out/human/pdms.npz scenes --team team.json --out .")
+    assert "is among the results" in w4s_line("score out/human/pdms.npz scenes --out out/pdm_closed/epdms.csv")
 
 
 def test_a_report_through_a_link_reaches_its_target(w4s_line):

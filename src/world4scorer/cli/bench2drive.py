@@ -5,6 +5,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.cli.text import driving, points
+from world4scorer.outputs import output_file
 
 
 def summarise(
@@ -58,7 +59,7 @@ def carla_agent(
     """
     from world4scorer.bench2drive.server import write_agent
 
-    write_agent(file)
+    write_agent(output_file(file))
     print(file)
 
 

@@ -8,6 +8,7 @@ from world4scorer.cli.options import Metric, MetricOption, Partial, Scenes, Traf
 from world4scorer.cli.plan_options import AsGiven, Interval, PlansFile
 from world4scorer.cli.text import points, print_caveats, provenance, split_score
 from world4scorer.errors import InputError
+from world4scorer.outputs import output_file
 
 
 def score(
@@ -32,6 +33,7 @@ def score(
     if out and out.suffix.lower() != ".csv":
         raise InputError(f"--out is {out}; it must name a .csv file.")
     store = open_scenes(scenes)
+    out = out and output_file(out, [plans, *store.files])
     tokens = scored_tokens(store, metric.value)
     usable = partial and [token for token in tokens if metric.value in store[token].metrics]
     loaded = load_plans(plans, store, usable or tokens, Reading(partial, interval, as_given, seed))
@@ -77,6 +79,7 @@ def explain(
     from world4scorer.scene.store import open_scenes
 
     store = open_scenes(scenes)
+    out = out and output_file(out, [plans, *store.files])
     if token not in store:
         raise InputError(f"{scenes} has no scene {token}.")
     chosen = traffic.value if traffic else default_traffic(store, metric.value)

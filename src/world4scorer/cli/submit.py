@@ -7,6 +7,7 @@ from world4scorer.cli.options import TEAM_HELP, Scenes
 from world4scorer.cli.plan_options import PLANS_HELP, AsGiven, Interval
 from world4scorer.cli.text import print_caveats
 from world4scorer.errors import InputError
+from world4scorer.outputs import output_file
 from world4scorer.scene.caveats import Caveats
 
 
@@ -28,6 +29,7 @@ def submit(
     from world4scorer.scene.store import open_scenes
 
     store, members = open_scenes(scenes), read_team(team)
+    target = output_file(out, [*plans, team, *store.files])
     seeds, caveats = [], Caveats()
     for path in plans:
         loaded = load_plans(path, store, list(store), Reading(interval_s=interval, as_given=as_given))
@@ -35,7 +37,7 @@ def submit(
             print(f"{path} holds pools, of which each first plan is taken.")
         seeds += loaded.chosen
         caveats |= loaded.caveats
-    leaderboard = submissions.submit_seeds(out, store, seeds, members, caveats)
+    leaderboard = submissions.submit_seeds(target, store, seeds, members, caveats)
     each = f" in each of {len(seeds)} seeds" if len(seeds) > 1 else ""
     print(f"{out}: {len(store):,} plans{each} for the {leaderboard} leaderboard")
     print_caveats(caveats)
