@@ -42,9 +42,11 @@ def fill_arrays(
     chunk: int = 128,
     workers: int | None = None,
     load: Callable[[range], Any] | None = None,
+    spawn: bool = False,
 ) -> Arrays:
     """Arrays of `count` rows, each chunk of which is `work(rows)`. `key` names all that they depend on.
 
+    `workers` and `spawn` are those of `map_in_processes`.
     With `load`, a chunk is `work(load(rows))` instead. All work is then done in this process, and a thread loads the
     next chunk meanwhile, so that a GPU does not wait for pictures to be decoded.
     Under torchrun or srun each process starts on its own share of the chunks, and all return the whole.
@@ -52,7 +54,7 @@ def fill_arrays(
     """
 
     def compute(chunks: Sequence[range]) -> Iterator[Arrays]:
-        values = map(work, read_ahead(load, chunks)) if load else map_in_processes(work, chunks, workers)
+        values = map(work, read_ahead(load, chunks)) if load else map_in_processes(work, chunks, workers, spawn)
         return track(values, what, len(chunks))
 
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
 from world4scorer.errors import InputError
-from world4scorer.files import exclusive, locked
+from world4scorer.files import locked
 
 # The variables of each launcher: the rank, the size and the local rank, and then any other that it always sets.
 _LAUNCHERS = (
@@ -37,16 +36,6 @@ def place() -> Place:
                 raise InputError(f"No launcher would set {found}. To run alone, unset {names[0]}.")
             return Place(*map(int, values))
     return Place()
-
-
-@contextmanager
-def shared_output(folder: Path) -> Iterator[None]:
-    """As `exclusive`, with the first process holding the folder for all."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        if place().rank == 0:
-            stack.enter_context(exclusive(folder))
-        yield
 
 
 def shard_lock(folder: Path, shard: int) -> AbstractContextManager[None]:

@@ -9,7 +9,6 @@ import math
 import operator
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -114,20 +113,6 @@ def exclusive(folder: Path) -> Iterator[None]:
         raise
     finally:
         lock.release()
-
-
-def claim(folder: Path, kind: str, job: dict[str, Any], overwrite: bool | None = None, own: Sequence[str] = ()) -> None:
-    """Make sure that a folder is empty or holds this very job. With `overwrite`, another's `own` patterns go."""
-    marker = folder / f".{kind}.json"
-    if marker.exists() and read_document(marker, kind, 1)["job"] != json.loads(json.dumps(job)):
-        if not overwrite:
-            advice = "Choose another folder" + ", or pass --overwrite" * (overwrite is not None)
-            raise InputError(f"{folder} holds a {kind} with other weights or settings. {advice}.")
-        for path in (path for pattern in own for path in list(folder.glob(pattern))):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    elif not marker.exists() and any(folder.glob("[!.]*")):
-        raise InputError(f"{folder} is not empty. Choose a new folder for the {kind}.")
-    write_document(marker, kind, 1, {"job": job})
 
 
 def read_json(path: Path, **options: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import sys
 import threading
 import time
@@ -24,14 +25,22 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def map_in_processes(job: Callable[[T], R], items: Sequence[T], workers: int | None = None) -> Iterator[R]:
-    """`map`, in order. The first item is done here, so that the workers find the kernels compiled."""
+def map_in_processes(
+    job: Callable[[T], R], items: Sequence[T], workers: int | None = None, spawn: bool = False
+) -> Iterator[R]:
+    """`map`, in order. The first item is done here, so that the workers find the kernels compiled.
+
+    With `spawn` the workers are new processes, for a job whose libraries do not survive a fork.
+    """
     workers = min(workers or usable_cores(), len(items) - 1)
     yield from map(job, items[: 1 if workers > 1 else len(items)])
     if workers > 1:
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        forks = sys.platform == "linux" and not spawn
+        context = multiprocessing.get_context("fork" if forks else "spawn")
+        # Given as bytes, a job is read at once. Otherwise each worker's imports would hold up the start of the next.
+        start: Any = (_start, (job,)) if forks else (_start_pickled, (pickle.dumps(job),))
         try:
-            with ProcessPoolExecutor(workers, context, _start, (job,)) as pool:
+            with ProcessPoolExecutor(workers, context, *start) as pool:
                 yield from pool.map(_run, items[1:])
         except BrokenProcessPool as error:
             raise OSError(
@@ -86,6 +95,10 @@ def _run_quietly(job: Callable[[], Any]) -> None:
     _start(job)
     with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere), suppress(Exception, KeyboardInterrupt):  # noqa: PTH123
         job()
+
+
+def _start_pickled(job: bytes) -> None:
+    _start(pickle.loads(job))
 
 
 def _start(job: Callable[..., Any]) -> None:

@@ -94,8 +94,10 @@ def test_the_recorded_actions_solve_tasks_that_doing_nothing_does_not(episodes):
     starts = episodes.starts(np.arange(3), 25)
     starts = starts[np.linalg.norm(episodes.qpos[starts, CUBE] - episodes.target_m(starts), axis=1) > 0.15][::25]
     for start in starts.tolist():
-        assert play(lambda *_, start=start: episodes.action[start : start + 25], episodes, start, 0, SETTINGS).success
-        idle = play(do_nothing, episodes, start, 0, SETTINGS)
+        assert play(
+            lambda *_, start=start: episodes.action[start : start + 25], episodes.task(start), 0, SETTINGS
+        ).success
+        idle = play(do_nothing, episodes.task(start), 0, SETTINGS)
         assert (idle.success, len(idle.qpos)) == (False, 51)
     assert len(starts) > 3
 
@@ -105,7 +107,7 @@ def test_a_label_is_what_the_candidate_does_in_the_tasks_own_episode(finished, e
     tried, places_m = open_arrays(finished / "candidates"), open_arrays(finished / "replays")["places_m"]
     (start,) = np.flatnonzero((episodes.qpos == tried["snapshot"][0, 0, 1:22]).all(axis=1))
     actions = model.actions_of(torch.tensor(tried["plans"][0, 0, 0, 2])).numpy()
-    cube_m = play(lambda *_: actions, episodes, int(start), 0, SETTINGS).qpos[:26, CUBE]
+    cube_m = play(lambda *_: actions, episodes.task(start), 0, SETTINGS).qpos[:26, CUBE]
     np.testing.assert_allclose(places_m[0, 0, 2, : len(cube_m), :3], cube_m, atol=1e-4)
 
 
@@ -131,7 +133,7 @@ def test_labels_come_from_training_episodes_alone(finished, episodes):
 
 
 def test_each_arm_gets_its_own_verdicts_and_the_earliest_best_weight_wins(finished, episodes, tmp_path, monkeypatch):
-    def verdict(policy, _episodes, start, seed, _settings):
+    def verdict(policy, _task, seed, _settings):
         weight = policy.args[0].weight if hasattr(policy, "args") else None
         success = {None: policy is do_nothing, 0.0: seed == 1, 0.5: False, 1.0: True, 2.0: True}[weight]
         return Played(success, np.zeros((1, 21)))
@@ -162,7 +164,17 @@ def test_the_command_resumes_after_any_stage_with_the_same_result(finished, tmp_
     assert w4s_command("cube", "--out", out, *OPTIONS)[0] == 0
     assert json.loads((out / "results.json").read_text()) == results
     assert (out / "head.safetensors").read_bytes() == (finished / "head.safetensors").read_bytes()
-    assert "other weights or settings" in w4s_command("cube", "--out", out, *OPTIONS, "--seed=1")[0]
+    assert "made with other seed" in w4s_command("cube", "--out", out, *OPTIONS, "--seed=1")[0]
+
+
+def test_other_settings_give_a_fresh_runs_results_and_spare_the_users_files(finished, tmp_path):
+    out, settings = shutil.copytree(finished, tmp_path / "cube"), replace(SETTINGS, steps=10)
+    mine = [out / "head.txt", out / "report/notes.npy", out / "world-model.md"]
+    for path in mine:
+        path.write_text("mine")
+    assert run_cube(out, settings, overwrite=True) == run_cube(tmp_path / "fresh", settings)
+    assert (out / "head.safetensors").read_bytes() == (tmp_path / "fresh/head.safetensors").read_bytes()
+    assert [path.read_text() for path in mine] == ["mine"] * 3
 
 
 def test_without_the_extra_the_command_names_it(tmp_path):
@@ -218,7 +230,9 @@ def test_a_world_model_trains_on_drawn_pictures_and_plans_from_new_ones(graphics
     model = train_world_model(episodes, np.arange(1), settings, tmp_path / "model", "cpu")
     assert model.blocks[0].modulation.weight.any()
     policy, seen = planner(Search(model, settings)), []
-    played = play(lambda frames, seed: seen.append(frames.copy()) or policy(frames, seed), episodes, 30, 0, settings)
+    played = play(
+        lambda frames, seed: seen.append(frames.copy()) or policy(frames, seed), episodes.task(30), 0, settings
+    )
     world.place(played.qpos[25])
     assert np.abs(seen[1][0].astype(int) - world.picture(24, plain=True)).mean() < 0.5
     np.testing.assert_array_equal(seen[1][1], episodes.frames[11])

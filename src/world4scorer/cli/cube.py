@@ -9,7 +9,7 @@ from world4scorer.cli.text import manipulation
 
 def cube(
     out: Annotated[Path, Option(help="The folder to write. An interrupted run in it is resumed.")] = Path("out/cube"),
-    preset: Annotated[str, Option(help="cpu (states), pixels (a short run), or paper (for a GPU).")] = "cpu",
+    preset: Annotated[str, Option(help="cpu (states), pixels (a short run), or for a GPU, gpu or paper.")] = "cpu",
     seed: Annotated[int, Option(min=0, help="Of the demonstrations and of training.")] = 0,
     checkpoint: Annotated[Optional[Path], Option(help="A folder with LeWM's weights.pt and config.json.")] = None,
     dataset: Annotated[Optional[Path], Option(help="LeWM's HDF5 data set, in place of new demonstrations.")] = None,

@@ -17,6 +17,16 @@ from world4scorer.cube.simulator import simulator
 from world4scorer.errors import InputError
 
 
+class Task(NamedTuple):
+    """All that playing needs of a demonstration, so that a worker needs no copy of the others."""
+
+    start: int  # The row.
+    qpos: np.ndarray  # (21,)
+    qvel: np.ndarray  # (20,)
+    frames: np.ndarray  # (2, ...): the start and the goal, as the model sees them
+    target_m: np.ndarray  # (3,)
+
+
 @dataclass(frozen=True, eq=False)
 class Episodes:
     """All episodes' rows end to end. Row t's action leads to row t + 1, so an episode's last one is NaN."""
@@ -55,6 +65,10 @@ class Episodes:
         """A task is a start row. The row a plan later gives its goal."""
         return self.qpos[starts + PLAN_STEPS, CUBE]
 
+    def task(self, start: int) -> Task:
+        frames = self.seen(np.array([start, start + PLAN_STEPS]))
+        return Task(int(start), self.qpos[start], self.qvel[start], frames, self.target_m(start))
+
     def unsolved(self, starts: np.ndarray) -> np.ndarray:
         return np.linalg.norm(self.qpos[starts, CUBE] - self.target_m(starts), axis=-1) > SUCCESS_M
 
@@ -74,10 +88,10 @@ def collect(folder: Path, settings: CubeSettings) -> Episodes:
     episodes = Episodes(np.arange(count) * rows, np.full(count, rows), action, qpos, qvel, observation)
     if not settings.image_size:
         return episodes
-    # The model only ever steps a block at a time, so four frames in five are spared. Graphics do not survive a fork.
+    # The model only ever steps a block at a time, so four frames in five are spared.
     poses = arrays["qpos"][:, ::BLOCK].reshape(-1, qpos.shape[1])
     key = repr((settings.seed, count, settings.image_size, settings.plain_pictures))
-    drawn = fill_arrays(folder / "pictures", key, len(poses), partial(_draw, settings, poses), "Drawing", workers=1)
+    drawn = fill_arrays(folder / "pictures", key, len(poses), partial(_draw, settings, poses), "Drawing", spawn=True)
     return replace(episodes, frames=drawn["pixels"], stride=BLOCK)
 
 

@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from world4scorer.arrays import fill_arrays
-from world4scorer.cube.episodes import Episodes
-from world4scorer.cube.protocol import actions_of, play, threads_for, workers_for, world_for
+from world4scorer.arrays import Arrays, fill_arrays
+from world4scorer.cube.episodes import Episodes, Task
+from world4scorer.cube.protocol import actions_of, fill_by_playing, play, world_for
 from world4scorer.cube.search import Search
 from world4scorer.cube.settings import PLAN_STEPS, PLANS
 from world4scorer.cube.simulator import simulator
 from world4scorer.errors import InputError
-from world4scorer.model.precision import torch_threads
-
-Arrays = dict[str, np.ndarray]
 
 
 def label(folder: Path, key: str, search: Search, episodes: Episodes, training: np.ndarray) -> Arrays:
@@ -32,8 +29,8 @@ def label(folder: Path, key: str, search: Search, episodes: Episodes, training: 
     starts = np.random.default_rng(settings.seed).permutation(starts[episodes.unsolved(starts)])[: settings.label_tasks]
     if not len(starts):
         raise InputError("The cube never moves in the training episodes, so there is nothing to label.")
-    work = partial(_candidates, search, episodes, starts)
-    tried = fill_arrays(folder / "candidates", key, len(starts), work, "Planning for labels", 4, workers_for(settings))
+    work = partial(_candidates, search, [episodes.task(start) for start in starts])
+    tried = fill_by_playing(folder / "candidates", key, len(starts), work, "Planning for labels", 4, settings)
     made = tried["made"].ravel()
     tried = {name: array.reshape(-1, *array.shape[2:])[made] for name, array in tried.items()}
     work = partial(_replay, tried["snapshot"], actions_of(search, torch.from_numpy(tried["plans"])))
@@ -42,7 +39,7 @@ def label(folder: Path, key: str, search: Search, episodes: Episodes, training: 
     return {"start": np.repeat(starts, PLANS)[made], "latents": tried["latents"], "plans": tried["plans"], **replays}
 
 
-def _candidates(search: Search, episodes: Episodes, starts: np.ndarray, rows: range) -> Arrays:
+def _candidates(search: Search, tasks: list[Task], rows: range) -> Arrays:
     settings, found = search.settings, list[dict[str, Any]]()
 
     def policy(frames: np.ndarray, seed: int) -> np.ndarray:
@@ -60,10 +57,9 @@ def _candidates(search: Search, episodes: Episodes, starts: np.ndarray, rows: ra
         )
         return actions_of(search, plan)
 
-    with torch_threads(threads_for(settings)):
-        for row in rows:
-            play(policy, episodes, int(starts[row]), settings.seed, settings)
-            found += [{**found[-1], "made": np.False_}] * (-len(found) % PLANS)  # The first plan was enough.
+    for row in rows:
+        play(policy, tasks[row], settings.seed, settings)
+        found += [{**found[-1], "made": np.False_}] * (-len(found) % PLANS)  # The first plan was enough.
     return {
         name: np.stack([own[name] for own in found]).reshape(len(rows), PLANS, *value.shape)
         for name, value in found[0].items()

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from world4scorer.arrays import Arrays
 from world4scorer.cube.episodes import Episodes
 from world4scorer.cube.fitting import fit
 from world4scorer.cube.heads import HEADS, Groups
-from world4scorer.cube.labels import Arrays
 from world4scorer.cube.search import Head, Search, cost
 from world4scorer.cube.settings import BLOCK, HORIZON
 from world4scorer.errors import InputError

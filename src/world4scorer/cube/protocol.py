@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from world4scorer.cube.episodes import Episodes
+from world4scorer.arrays import Arrays, fill_arrays
+from world4scorer.cube.episodes import Task
 from world4scorer.cube.search import Search
 from world4scorer.cube.settings import ACTION, CUBE, PLAN_STEPS, PLANS, SUCCESS_M, CubeSettings
 from world4scorer.cube.simulator import Simulator, simulator
+from world4scorer.model.precision import torch_threads
 
 # From the present and the goal (2, ...) as the model sees them, and a seed, to actions (25, 5).
 Policy = Callable[[np.ndarray, int], np.ndarray]
+Work = Callable[[range], Arrays]
 
 
 class Played(NamedTuple):
@@ -43,31 +47,37 @@ def actions_of(search: Search, plans: torch.Tensor) -> np.ndarray:
     return search.model.actions_of(plans.to(search.model.positions.device)).cpu().numpy()
 
 
-def workers_for(settings: CubeSettings) -> int | None:
-    """On states, each core plays its own episodes. Pixels need graphics and perhaps a GPU, which survive no fork."""
-    return 1 if settings.image_size else None
+def fill_by_playing(
+    folder: Path, key: str, count: int, work: Work, what: str, chunk: int, settings: CubeSettings
+) -> Arrays:
+    """`fill_arrays`, with each core playing its own episodes. A large model takes the GPU or all the cores instead."""
+    if not settings.has_small_predictor:
+        return fill_arrays(folder, key, count, work, what, chunk, workers=1)
+    # Graphics do not survive a fork.
+    return fill_arrays(folder, key, count, partial(_on_one_thread, work), what, chunk, spawn=settings.image_size > 0)
 
 
-def threads_for(settings: CubeSettings) -> int | None:
-    return None if settings.image_size else 1
+def _on_one_thread(work: Work, rows: range) -> Arrays:
+    with torch_threads(1):
+        return work(rows)
 
 
 def world_for(settings: CubeSettings) -> Simulator:
     return simulator(painted=bool(settings.image_size))
 
 
-def play(policy: Policy, episodes: Episodes, start: int, seed: int, settings: CubeSettings) -> Played:
+def play(policy: Policy, task: Task, seed: int, settings: CubeSettings) -> Played:
     """The noise depends on the seed, the task and the plan's number alone, so every arm meets the same."""
-    world, target_m = world_for(settings), episodes.target_m(start)
-    world.place(episodes.qpos[start], episodes.qvel[start])
-    frames, poses = episodes.seen(np.array([start, start + PLAN_STEPS])), [world.qpos]
+    world = world_for(settings)
+    world.place(task.qpos, task.qvel)
+    frames, poses = task.frames.copy(), [world.qpos]
     for number in range(PLANS):
         if number:
             size = settings.image_size
             frames[0] = world.picture(size, settings.plain_pictures) if size else world.observation()
-        for action in policy(frames, int(np.random.SeedSequence([seed, start, number]).generate_state(1)[0])):
+        for action in policy(frames, int(np.random.SeedSequence([seed, task.start, number]).generate_state(1)[0])):
             world.step(action)
             poses.append(world.qpos)
-            if np.linalg.norm(poses[-1][CUBE] - target_m) <= SUCCESS_M:
+            if np.linalg.norm(poses[-1][CUBE] - task.target_m) <= SUCCESS_M:
                 return Played(True, np.stack(poses))
     return Played(False, np.stack(poses))

@@ -11,20 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from world4scorer.arrays import fill_arrays
 from world4scorer.cube.clip import write_clip
-from world4scorer.cube.episodes import Episodes, collect, split
-from world4scorer.cube.folder import CLIP, FORMAT, HEAD, INDEX, VERSION, WORLD_MODEL
+from world4scorer.cube.episodes import Episodes, Task, collect, split
+from world4scorer.cube.folder import CLIP, FORMAT, HEAD, INDEX, VERSION, WORLD_MODEL, open_experiment
 from world4scorer.cube.labels import label
 from world4scorer.cube.outcome import train_head
 from world4scorer.cube.pretraining import standardise, train_world_model
-from world4scorer.cube.protocol import Policy, at_random, do_nothing, planner, play, threads_for, workers_for, world_for
+from world4scorer.cube.protocol import Policy, at_random, do_nothing, fill_by_playing, planner, play, world_for
 from world4scorer.cube.released import WEIGHTS, import_world_model, read_dataset, with_sizes
 from world4scorer.cube.search import Search, planning_type
 from world4scorer.cube.settings import CubeSettings, decided_by
 from world4scorer.cube.statistics import summary
 from world4scorer.errors import InputError
-from world4scorer.files import claim, exclusive, write_document
+from world4scorer.files import write_document
 from world4scorer.model.precision import best_device, torch_threads
 from world4scorer.progress import note
 
@@ -40,8 +39,9 @@ def run_cube(
 
     With `overwrite`, other settings replace those of the folder, and only the stages that they bear on run again.
     """
-    settings, device = with_sizes(settings, checkpoint) if checkpoint else settings, best_device()
-    device = device if settings.image_size else "cpu"  # On states, a search per core beats one on the GPU.
+    settings = with_sizes(settings, checkpoint) if checkpoint else settings
+    training_device = best_device() if settings.image_size else "cpu"
+    device = "cpu" if settings.has_small_predictor else best_device()
     model, episodes = (
         checkpoint and import_world_model(checkpoint, settings),
         dataset and read_dataset(dataset, settings),
@@ -52,24 +52,24 @@ def run_cube(
         "checkpoint": checkpoint and hashlib.sha256((checkpoint / WEIGHTS).read_bytes()).hexdigest(),
         "dataset": episodes and episodes.digest(),
     }
-    with exclusive(out), torch_threads(threads_for(settings)):
-        precision = f"{planning_type(settings, device)} on {device.partition(':')[0]}"
-        results_and_head = (INDEX, CLIP, "report.html", "head.*", "tuning", "report")
-        claim(out, "cube-run", {**asdict(settings), **sources, "precision": precision}, overwrite, results_and_head)
-        claim(out, "cube-model", {**decided_by(settings, "world model"), **sources}, overwrite, ["world-model.*"])
+    precision = f"{planning_type(settings, device)} on {device.partition(':')[0]}"
+    job = {**asdict(settings), **sources, "precision": precision}
+    model_job = {**decided_by(settings, "world model"), **sources}
+    inputs = [path for path in (checkpoint, dataset) if path]
+    with open_experiment(out, job, model_job, overwrite, inputs), torch_threads(None if settings.image_size else 1):
         note("[1/6] Demonstrations")
         episodes = episodes or collect(out, settings)
         tasks = split(episodes, settings)
         note("[2/6] The world model")
         if model:
             standardise(model.to(device).eval().requires_grad_(False), episodes, np.arange(len(episodes.first)))
-        search = Search(
-            model or train_world_model(episodes, tasks.training, settings, out / WORLD_MODEL, device), settings
-        )
+        model = model or train_world_model(episodes, tasks.training, settings, out / WORLD_MODEL, training_device)
+        search = Search(model.to(device), settings)
         note("[3/6] Labels")
         labels = label(out, repr((decided_by(settings, "labels"), sources)), search, episodes, tasks.training)
         note("[4/6] The outcome head")
-        head, about_head = train_head(search, episodes, labels, out / HEAD)
+        with torch_threads(1 if settings.has_small_predictor else None):
+            head, about_head = train_head(search, episodes, labels, out / HEAD)
         searches = {weight: replace(search, head=head, weight=weight) for weight in settings.weights}
 
         note("[5/6] Choosing the weight")
@@ -101,7 +101,8 @@ def run_cube(
         row, column = np.unravel_index(
             (2 * (success["outcome"] & ~success["baseline"]) + unsolved).argmax(), unsolved.shape
         )
-        _film(out / CLIP, arms, episodes, int(tasks.report[row, column]), settings.report_seeds[row], settings)
+        task = episodes.task(int(tasks.report[row, column]))
+        _film(out / CLIP, arms, task, settings.report_seeds[row], settings)
     return results
 
 
@@ -115,30 +116,21 @@ def _trial(
     seeds: Sequence[int],
 ) -> dict[str, np.ndarray]:
     """Whether each arm solves each of the tasks (seeds, tasks)."""
-    tasks = [(int(start), seed) for own, seed in zip(starts, seeds) for start in own]
-    work = partial(_play_all, list(arms.values()), episodes, tasks, settings)
-    played = fill_arrays(out / name, repr(list(arms)), len(tasks), work, "Playing", 2, workers_for(settings))
+    tasks = [(episodes.task(start), seed) for own, seed in zip(starts, seeds) for start in own]
+    work = partial(_play_all, list(arms.values()), tasks, settings)
+    played = fill_by_playing(out / name, repr(list(arms)), len(tasks), work, "Playing", 2, settings)
     return dict(zip(arms, played["success"].T.reshape(len(arms), *starts.shape)))
 
 
 def _play_all(
-    arms: Sequence[Policy], episodes: Episodes, tasks: Sequence[tuple[int, int]], settings: CubeSettings, rows: range
+    arms: Sequence[Policy], tasks: Sequence[tuple[Task, int]], settings: CubeSettings, rows: range
 ) -> dict[str, np.ndarray]:
-    with torch_threads(threads_for(settings)):
-        return {
-            "success": np.array([[play(arm, episodes, *tasks[row], settings).success for arm in arms] for row in rows])
-        }
+    return {"success": np.array([[play(arm, *tasks[row], settings).success for arm in arms] for row in rows])}
 
 
-def _film(
-    path: Path, arms: Mapping[str, Policy], episodes: Episodes, start: int, seed: int, settings: CubeSettings
-) -> None:
+def _film(path: Path, arms: Mapping[str, Policy], task: Task, seed: int, settings: CubeSettings) -> None:
     try:
         if not path.exists():
-            write_clip(
-                path,
-                {arm: play(policy, episodes, start, seed, settings) for arm, policy in arms.items()},
-                episodes.target_m(start),
-            )
+            write_clip(path, {arm: play(policy, task, seed, settings) for arm, policy in arms.items()}, task.target_m)
     except InputError as error:
         note(f"The report has no clip. {error}")

@@ -36,6 +36,11 @@ class Sizes:
     action_hidden: int = 768
     dropout: float = 0.1
 
+    @property
+    def has_small_predictor(self) -> bool:
+        """Whether a search on each core beats one on the GPU, whose time would go into launching kernels."""
+        return self.blocks * self.width * self.hidden < 500_000
+
 
 @dataclass(frozen=True)
 class CubeSettings(Sizes):
@@ -149,7 +154,25 @@ _PIXELS = replace(
     tuning_seeds=(200,),
     report_seeds=(42, 0),
 )
-PRESETS = {"cpu": _CPU, "pixels": _PIXELS, "paper": CubeSettings()}
+# From pixels in earnest, with a GPU for the world model.
+_GPU = replace(
+    _CPU,
+    name="gpu",
+    image_size=96,
+    patch=12,
+    encoder_width=128,
+    encoder_blocks=4,
+    encoder_heads=4,
+    plain_pictures=True,
+    episodes=2000,
+    steps=8000,
+    batch=256,
+    learning_rate=1e-3,
+    directions=256,
+    label_tasks=800,
+    label_candidates=12,
+)
+PRESETS = {"cpu": _CPU, "pixels": _PIXELS, "gpu": _GPU, "paper": CubeSettings()}
 
 
 def decided_by(settings: CubeSettings, stage: str) -> dict[str, Any]:
