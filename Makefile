@@ -4,6 +4,8 @@ CARLA_PYTHON ?= python3.8
 BIN := .venv/bin
 # What the scorer needs, without torch and SUMO, beside the NumPy of a NAVSIM environment.
 OLD_PACKAGES := numpy==1.23.4 numba scipy shapely psutil pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
+# The lower bounds of pyproject.toml, which are also what a NAVSIM environment has.
+OLD_TORCH := torch==2.0.1 torchvision==0.15.2 pytorch-lightning==2.2.1 timm==1.0.3 tensorboardX
 SCORER_TESTS := tests/parity tests/scene tests/pdm tests/readers tests/prepare tests/evaluation/test_results.py \
 	tests/evaluation/test_plans.py
 
@@ -22,6 +24,8 @@ test: .venv/installed-dev
 test-old: .venv-old/installed
 	.venv-old/bin/python -m compileall -q src
 	.venv-old/bin/python -m pytest $(SCORER_TESTS)
+	.venv-old/bin/python -m pip install --quiet --prefer-binary numpy==1.23.4 $(OLD_TORCH)
+	.venv-old/bin/python -m pytest tests/doctor tests/training/test_lower_bounds.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -34,6 +38,8 @@ test-old: .venv-old/installed
 
 .venv-old/installed: pyproject.toml Makefile
 	$(OLD_PYTHON) -m venv .venv-old
+	# The pip that comes with Python 3.9 backtracks for ever over Lightning's requirements.
+	.venv-old/bin/python -m pip install --quiet --upgrade pip
 	.venv-old/bin/python -m pip install --quiet --prefer-binary $(OLD_PACKAGES)
 	.venv-old/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@

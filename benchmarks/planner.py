@@ -1,49 +1,43 @@
-"""Time loading, inference and training beside a baseline built the authors' way, on whatever device there is.
+"""`w4s doctor`'s figures for preset `paper`, beside those of a baseline built the authors' way.
 
-The baseline is plain eager timm, Pillow, float32 images, and blocking labels at the devkit's speed on all cores.
-SCENES supplies maps and traffic, and FRAME a folder with the four real 1920 x 1080 JPEGs that stand for every scene's.
+The baseline is plain eager timm, Pillow, float32 images, and blocking labels at the devkit's speed on all cores. It
+trains in fp16 and plans in float32, as they do. Without a GPU, only loading and planning are timed.
 """
 
 import argparse
-import copy
-import dataclasses
-import functools
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
-from differential import random_plans
 from PIL import Image
-from scorer import seconds
 
-import world4scorer as w4s
-from world4scorer.bank import make_bank
 from world4scorer.cameras.resize import resize
-from world4scorer.cameras.views import read_image, read_images
-from world4scorer.model.encoder import normalise
-from world4scorer.model.network import Seen, World4Scorer
-from world4scorer.model.precision import best_device
-from world4scorer.planner.selection import InertialReranker
+from world4scorer.cameras.views import read_image
+from world4scorer.doctor.examination import examine
+from world4scorer.doctor.sample import make_photographs
+from world4scorer.doctor.text import as_text
+from world4scorer.doctor.trials import median_seconds, random_network, try_planning
+from world4scorer.model.network import Seen
+from world4scorer.model.precision import best_device, half_precision
 from world4scorer.readers.navsim_logs import CAMERA_NAMES
-from world4scorer.scene.log import pack_strings
-from world4scorer.settings import RECIPES, make_settings
-from world4scorer.training import examples, losses
-from world4scorer.training.run import train
+from world4scorer.settings import make_settings
+from world4scorer.training import losses
 from world4scorer.workers import usable_cores
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-DEVICE = best_device()
+DEVICE, SETTINGS = best_device(), make_settings("paper")
+SIZE = SETTINGS.preset.image_size
+BUDGET_S = 2.0
 
 
-def pillow(paths, size):
-    return [np.asarray(Image.open(path).resize(size)) for path in paths]
+def pillow(paths):
+    return [np.asarray(Image.open(path).resize(SIZE)) for path in paths]
 
 
-def plain_images(paths, size):
-    return torch.from_numpy((np.float32(pillow(paths, size)) / 255 - MEAN) / DEVIATION).permute(0, 3, 1, 2).contiguous()
+def plain_images(paths):
+    return torch.from_numpy((np.float32(pillow(paths)) / 255 - MEAN) / DEVIATION).permute(0, 3, 1, 2).contiguous()
 
 
 def plain_scene_tokens(encoder, images):
@@ -55,101 +49,74 @@ def plain_scene_tokens(encoder, images):
 
 
 @torch.no_grad()
-def plain_logits(network, images, status):
-    seen = Seen(plain_scene_tokens(network.encoder, images), status)
+def plain_logits(network, images):
+    seen = Seen(plain_scene_tokens(network.encoder, images[None].to(DEVICE)), torch.zeros(1, 11, device=DEVICE))
     return network.logits(network.states(seen, network.generate(seen)), seen).cpu()
 
 
-def wall(work, repeats):
+def compare(name, baseline, ours_ms):
+    baseline_ms = 1e3 * median_seconds(baseline, BUDGET_S)
+    print(f"{name}: baseline {baseline_ms:,.1f} ms, ours {ours_ms:,.1f} ms, {baseline_ms / ours_ms:.1f}x")
+
+
+def loading(paths):
+    ours_ms = 1e3 * median_seconds(lambda: [resize(read_image(path), SIZE) for path in paths], BUDGET_S)
+    compare("Four images on one core, against Pillow alone", lambda: pillow(paths), ours_ms)
+    compare("  with the authors' float32 conversion", lambda: plain_images(paths), ours_ms)
+
+
+def planning(paths, ours):
+    network, images = random_network(SETTINGS).eval().to(DEVICE), plain_images(paths)
+    compare("JPEG files to plan", lambda: plain_logits(network, plain_images(paths)), ours.files_to_plan_ms)
+    compare("The network, from host to host", lambda: plain_logits(network, images), ours.network_ms)
     if DEVICE != "cpu":
-        seconds(lambda _: work(), [None], 3)  # Compiles and warms up.
-    return seconds(lambda _: work(), [None], repeats, time.perf_counter)
+        on_device = images.to(DEVICE)
+        with half_precision(DEVICE):
+            name = "  against fp16, with its images on the GPU already"
+            compare(name, lambda: plain_logits(network, on_device), ours.network_ms)
 
 
-def compare(name, baseline_s, ours_s):
-    print(f"{name}: baseline {baseline_s * 1e3:,.1f} ms, ours {ours_s * 1e3:,.1f} ms, {baseline_s / ours_s:.1f}x")
+def device_decoding(paths):
+    """What loading would cost on the GPU. Its pixels are not Pillow's, which the authors train with."""
+    from torchvision.io import decode_jpeg, read_file
 
+    def load(count):
+        images = torch.stack(decode_jpeg([read_file(str(path)) for path in paths * count], device=DEVICE))
+        resized = torch.nn.functional.interpolate(images.float(), SIZE[::-1], mode="bicubic", antialias=True)
+        pixels = resized.round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+        torch.cuda.synchronize()
+        return pixels
 
-def loading(scenes, paths, size):
-    rng = np.random.default_rng(0)
-    plans = {scene.token: random_plans(scene, 64, rng) for scene in scenes}
-    ours = seconds(lambda _: [resize(read_image(path), size) for path in paths], [None], 15)
-    compare("Four images on one core, against Pillow alone", seconds(lambda _: pillow(paths, size), [None], 15), ours)
-    compare("  with the authors' float32 conversion", seconds(lambda _: plain_images(paths, size), [None], 15), ours)
-    labels = seconds(lambda scene: w4s.score(scene, plans[scene.token], "v1"), scenes)
-    bank = seconds(lambda scene: make_bank(scene, "v1", 0), scenes)
-    print(f"Labels for 64 candidates: {labels / ours:.1%} of that time; making the bank: {bank / ours:.1%}")
-
-    reranker, utilities = InertialReranker(1.0), rng.normal(0, 1, 64)
-    frames = [(w4s.observe(scene, images=False), plans[scene.token]) for scene in scenes]
-    print(f"Re-ranking: {seconds(lambda frame: reranker.choose(*frame, utilities), frames) * 1e3:.3f} ms a frame")
-
-
-def inference(settings, paths):
-    size, repeats = settings.preset.image_size, 1 if DEVICE == "cpu" else 30
-    plain = World4Scorer(settings, pretrained=True).eval().to(DEVICE)
-    planner = w4s.Planner(copy.deepcopy(plain).for_inference(), settings)
-    observation = w4s.Observation(read_images(paths), w4s.EgoState(5.0), "straight")
-    status, logits = torch.from_numpy(observation.status())[None].to(DEVICE), {}
-
-    def theirs():
-        logits["plain"] = plain_logits(plain, plain_images(paths, size)[None].to(DEVICE), status)[0].numpy()
-
-    def ours():
-        logits["fast"] = planner.propose([dataclasses.replace(observation, images=read_images(paths))]).logits[0]
-        planner.choose(observation, np.zeros((64, 8, 3)), logits["fast"])
-
-    planner.choose(observation, np.zeros((64, 8, 3)), np.zeros((64, 6)))  # Loads the kernels.
-    compare(f"JPEG files to plan on {DEVICE}, against plain float32", wall(theirs, repeats), wall(ours, repeats))
-    print(f"  the logits differ by at most {np.abs(logits['plain'] - logits['fast']).max():.4f}")
-    if DEVICE != "cpu":
-        images = torch.from_numpy(np.stack(pillow(paths, size)))[None].to(DEVICE)
-        with torch.autocast("cuda", torch.float16):
-            eager = wall(lambda: plain_logits(plain, normalise(images), status), repeats)
-        compare(
-            "The network alone, against eager fp16",
-            eager,
-            wall(lambda: planner.network(images, status)[1].cpu(), repeats),
-        )
-
-
-def recipes(settings, paths):
-    """Turn by turn, so that both meet the same machine."""
-    observation, times = w4s.Observation(read_images(paths), w4s.EgoState(5.0), "straight"), {}
-    both = {name: dataclasses.replace(settings, recipe=RECIPES[name]) for name in ("paper", "spatial")}
-    planners = {name: w4s.Planner(World4Scorer(own).to(DEVICE).for_inference(), own) for name, own in both.items()}
-    for _ in range(6):
-        for name, planner in planners.items():
-            times.setdefault(name, []).append(wall(functools.partial(planner.plan, observation), 1))
-    paper, spatial = (np.median(own[1:]) for own in times.values())
-    print(f"One plan: recipe paper {paper * 1e3:,.1f} ms, spatial {spatial * 1e3:,.1f} ms, {spatial / paper - 1:+.1%}")
+    alone_ms, batched_ms = (1e3 * median_seconds(lambda n=count: load(n), BUDGET_S) / count for count in (1, 16))
+    error = np.abs(load(1).cpu().numpy().astype(int) - pillow(paths))
+    print(f"Four images decoded on the GPU: {alone_ms:.1f} ms alone, {batched_ms:.1f} ms in a batch of 16")
+    print(f"  their pixels differ from Pillow's by {error.mean():.2f} on average, and at most {error.max()}")
 
 
 class PlainImages(torch.utils.data.Dataset):
-    def __init__(self, paths, size):
-        self.paths, self.size = paths, size
+    def __init__(self, paths):
+        self.paths = paths
 
     def __getitem__(self, _):
-        return plain_images(self.paths, self.size)
+        return plain_images(self.paths)
 
 
-def plain_training_rate(settings, paths, steps, label_s):
-    batch, network = settings.preset.device_batch, World4Scorer(settings, pretrained=True).to(DEVICE)
-    optimiser, scaler = torch.optim.AdamW(network.parameters()), torch.amp.GradScaler(enabled=DEVICE != "cpu")
-    data = PlainImages(paths, settings.preset.image_size)
+def plain_training_rate(paths, batch, steps, label_s):
+    network = random_network(SETTINGS).to(DEVICE)
+    optimiser, scaler = torch.optim.AdamW(network.parameters()), torch.amp.GradScaler()
+    samples, workers = range(batch * (steps + 2)), min(usable_cores(), 8)
     loader = torch.utils.data.DataLoader(
-        data, batch, sampler=range(batch * (steps + 1)), num_workers=min(usable_cores(), 8)
+        PlainImages(paths), batch, sampler=samples, num_workers=workers, pin_memory=True
     )
     status, poses = torch.zeros(batch, 11, device=DEVICE), torch.zeros(batch, 16, 8, 3, device=DEVICE)
     ends = []
     for images in loader:
-        with torch.autocast("cuda", torch.float16, enabled=DEVICE != "cpu"):
+        with half_precision(DEVICE):
             seen = Seen(plain_scene_tokens(network.encoder, losses.grid_mask(images.to(DEVICE), 0.7)), status)
             candidates = network.generate(seen)
             heads = [network.logits(network.states(seen, plans), seen).mean() for plans in (candidates, poses)]
-            loss = (
-                losses.imitation_loss(candidates, poses[:, :2]) + sum(heads) + network.future(seen, poses[:, 0]).mean()
-            )
+            future = network.future(seen, poses[:, 0]).mean()
+            loss = losses.imitation_loss(candidates, poses[:, :2]) + sum(heads) + future
         candidates.cpu()
         time.sleep(label_s * -(-batch // usable_cores()))
         scaler.scale(loss).backward()
@@ -158,74 +125,33 @@ def plain_training_rate(settings, paths, steps, label_s):
         optimiser.zero_grad()
         loss.item()
         ends.append(time.perf_counter())
-    return batch * steps / (ends[-1] - ends[0])
-
-
-class Stopwatch:
-    """A logger that notes when each step's losses arrive."""
-
-    def __init__(self):
-        self.times = {}
-
-    def log_metrics(self, metrics, step):
-        self.times.setdefault(step, time.perf_counter())
-
-    def finalize(self, status):
-        pass
-
-
-def with_files(scene, paths):
-    """The scene with every frame's images pointing at the same four files."""
-    log, frames = scene.log, scene.log.frames.copy()
-    strings = [log.string(k) for k in range(len(log.text_starts) - 1)]
-    frames["images"] = len(strings)
-    text, starts = pack_strings([*strings, *(path.name for path in paths)])
-    return dataclasses.replace(
-        scene, log=log._replace(frames=frames, text=text, text_starts=starts), image_root=paths[0].parent
-    )
-
-
-def training(scenes, settings, paths, steps, label_s):
-    examples.CACHE_BYTES = 0  # As for navtrain: every image is decoded as it is used.
-    preset, watch = dataclasses.replace(settings.preset, steps=2 * steps, checks=2), Stopwatch()
-    with tempfile.TemporaryDirectory() as folder:
-        store = w4s.save_scenes([with_files(scene, paths) for scene in scenes], Path(folder, "scenes"))
-        record = train(
-            store, Path(folder, "run"), dataclasses.replace(settings, preset=preset), ["none"], loggers=[watch]
-        )
-    # The first half compiles, and ends with a checkpoint.
-    ours = preset.batch * (steps - 1) / (watch.times[2 * steps] - watch.times[steps + 1])
-    theirs, waits = plain_training_rate(settings, paths, steps, label_s), record["waiting"]
-    print(f"Training on {DEVICE}: baseline {theirs:.1f} samples/s, ours {ours:.1f}, {ours / theirs:.1f}x")
-    print(f"  waiting: {waits['data']:.1%} of the time for data, {waits['labels']:.1%} for labels")
+    return batch * steps / (ends[-1] - ends[1])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenes", type=Path)
-    parser.add_argument("frame", type=Path)
-    parser.add_argument(
-        "--only", nargs="+", default=["loading", "inference", "recipes", *["training"] * (DEVICE != "cpu")]
-    )
-    parser.add_argument("--set", action="append", default=[], help="a setting of preset `paper`, as name=value")
-    parser.add_argument("--steps", type=int, default=20, choices=range(2, 51), metavar="2..50")
+    parser.add_argument("--frame", type=Path, help="a folder with CAM_F0.jpg and the others; default: generated ones")
+    parser.add_argument("--steps", type=int, default=12, help="of the baseline's training")
     parser.add_argument("--label-seconds", type=float, default=0.26, help="the devkit's time for 64 plans (scorer.py)")
     args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    settings, paths = (
-        make_settings("paper", None, args.set),
-        [args.frame.absolute() / f"{name}.jpg" for name in CAMERA_NAMES],
-    )
-    scenes = list(w4s.open_scenes(args.scenes).values())[:64]
-    resize(read_image(paths[0]), settings.preset.image_size)  # Compiles.
-    if "loading" in args.only:
-        loading(scenes, paths, settings.preset.image_size)
-    if "inference" in args.only:
-        inference(settings, paths)
-    if "recipes" in args.only:
-        recipes(settings, paths)
-    if "training" in args.only:
-        training(scenes, settings, paths, args.steps, args.label_seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        if args.frame:
+            paths = [args.frame.absolute() / f"{name}.jpg" for name in CAMERA_NAMES]
+        else:
+            paths = make_photographs(Path(folder))
+        if DEVICE == "cpu":
+            loading(paths)
+            planning(paths, try_planning(paths, SETTINGS, DEVICE, BUDGET_S))
+            return
+        ours = examine("paper", paths)
+        print(as_text(ours))
+        planning(paths, ours.planning)
+        for name, label_s in (("Training", args.label_seconds), ("  against free labels", 0.0)):
+            theirs = plain_training_rate(paths, ours.hardware.device_batch, args.steps, label_s)
+            rate = ours.training.samples_per_s
+            print(f"{name}: baseline {theirs:.1f} samples/s, ours {rate:.1f}, {rate / theirs:.1f}x")
+        loading(paths)
+        device_decoding(paths)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from world4scorer.cli.bench2drive import carla_agent, serve, summarise
 from world4scorer.cli.compare import compare
 from world4scorer.cli.cube import cube
 from world4scorer.cli.demo import demo
+from world4scorer.cli.doctor import doctor
 from world4scorer.cli.drive import drive, visit
 from world4scorer.cli.evaluate import evaluate
 from world4scorer.cli.export import export, import_
@@ -55,7 +56,7 @@ def _explain_interrupt(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for command in (
-    *(demo, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town),
+    *(demo, doctor, prepare, train, evaluate, report, score, explain, compare, submit, check, export, import_, town),
     *(analyze, drive, visit, summarise, carla_agent, serve, cube),
 ):
     name = command.__name__.rstrip("_").replace("_", "-")
@@ -65,6 +66,8 @@ for command in (
 def main() -> None:
     # By default torch's idle threads spin for so long that a small network crawls as soon as a core is shared.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Apple's GPU lacks a few of torch's operations, which then run on the CPU instead of raising.
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()

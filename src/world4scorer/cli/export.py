@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from world4scorer.cli.options import Changes
+from world4scorer.cli.options import Changes, Overwrite
 from world4scorer.errors import InputError
 from world4scorer.outputs import output_file
 
@@ -34,6 +34,7 @@ def import_(
     checkpoint: Annotated[Path, Argument(help="The authors' NAVSIM checkpoint, such as w4s_navsim_ep23.ckpt.")],
     run: Annotated[Path, Argument(help="A new folder for it.")],
     changes: Changes = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn the authors' checkpoint into a run, without running the file's pickled code.
 
@@ -42,5 +43,5 @@ def import_(
     from world4scorer.settings import make_settings
     from world4scorer.training.released import import_checkpoint
 
-    released = import_checkpoint(checkpoint, run, make_settings("paper", None, changes or ()))
+    released = import_checkpoint(checkpoint, run, make_settings("paper", None, changes or ()), overwrite)
     print(f"{run}: imported; the file's SHA-256 is {'' if released else 'not '}that of the released checkpoint")
