@@ -11,8 +11,8 @@ from PIL import Image
 
 import world4scorer as w4s
 from world4scorer.arrays import key_of
+from world4scorer.cameras.audit import pictures_digest
 from world4scorer.readers.submission import TEAM_FIELDS
-from world4scorer.scene.pictures import pictures_digest
 
 EVALUATE = "evaluate run scenes --out out"
 

@@ -42,8 +42,8 @@ def other_pictures():
         Image.new("RGB", (112, 64)).save(path)
 
 
-def other_weights():
-    path = Path("run/planner.safetensors")
+def other_weights(run="run"):
+    path = Path(run, "planner.safetensors")
     save_tensors(path, {name: 2 * one if "head" in name else one for name, one in load_tensors(path).items()})
 
 
@@ -77,7 +77,7 @@ def write_pool(seed=0):
 
 
 class Command(NamedTuple):
-    """It runs in a folder with `town`, `scenes`, `run` and `pool.npz`, and writes `{out}`."""
+    """It runs in a folder with `town`, `scenes`, `run`, `start` and `pool.npz`, and writes `{out}`."""
 
     line: str
     changes: dict  # By name, a function that changes an input, or more words for the command.
@@ -101,6 +101,16 @@ COMMANDS = {
         },
         8,
     ),
+    "train": Command(
+        "train scenes {out} --preset tiny --validation none --steps 2 --set batch=4 --set checks=1 --start start",
+        {
+            "pictures": other_pictures,
+            "scenes": fewer_scenes,
+            "seed": "--seed 1",
+            "start": lambda: other_weights("start"),
+        },
+        2,
+    ),
     "analyze": Command(
         "analyze pool.npz --scenes scenes --out {out} --only history", {"pool": lambda: write_pool(1)}, 2
     ),
@@ -113,11 +123,12 @@ COMMANDS = {
 
 
 @pytest.fixture(scope="module")
-def inputs(town, tmp_path_factory):
+def inputs(town, run, tmp_path_factory):
     """A folder to work in, and a function that puts the inputs there as they were at first."""
     work, pristine = tmp_path_factory.mktemp("work"), tmp_path_factory.mktemp("pristine") / "inputs"
     shutil.copytree(town, work / "town", ignore=shutil.ignore_patterns("trainval"))
     shutil.copytree(STORED / "spatial-run", work / "run")
+    shutil.copytree(run, work / "start")
     whole = prepare(work / "town", tmp_path_factory.mktemp("whole"), Options("town_test"))
     w4s.save_scenes(list(whole.values())[:6], work / "scenes")
     with pytest.MonkeyPatch.context() as patch:
@@ -138,10 +149,10 @@ def snapshot(folder, hidden=False):
     files = {}
     for path in Path(folder).rglob("*"):
         name = path.relative_to(folder).as_posix()
-        if path.is_file() and (hidden or not re.search(r"(^|/)\.", name)):
+        if path.is_file() and (hidden or not re.search(r"(^|/)\.|tfevents", name)):
             content = path.read_bytes()
             if path.suffix == ".json":
-                content = re.sub(rb'arrays-\w{8}|"duration_system": .*', b"", content)
+                content = re.sub(rb'arrays-\w{8}|"(duration_system|samples_per_s|labels|data)": \d.*', b"", content)
             files[name if name in USERS_FILES else re.sub(r"^arrays-\w{8}", "arrays", name)] = content
     return files
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from world4scorer.analysis.finding import Estimator, Lacking
 from world4scorer.arrays import fill_arrays, key_of, open_arrays
+from world4scorer.cameras.audit import pictures_digest
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import common_metrics
 from world4scorer.evaluation.folder import CHOICES, FORMAT, INDEX, VERSION, open_evaluated_scenes
@@ -20,7 +21,6 @@ from world4scorer.planner.run import WEIGHTS, read_run, weights_digest
 from world4scorer.planner.selection import utility
 from world4scorer.readers.pool_files import read_pool
 from world4scorer.scene.log import METRICS
-from world4scorer.scene.pictures import pictures_digest
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 

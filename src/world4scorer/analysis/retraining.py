@@ -18,6 +18,7 @@ from world4scorer.analysis.pool import Pool, pick
 from world4scorer.analysis.probe import CHUNK, Probe
 from world4scorer.arrays import fill_arrays
 from world4scorer.bank import make_bank
+from world4scorer.cameras.audit import pictures_digest
 from world4scorer.evaluation.pools import pools_key, true_outcomes
 from world4scorer.model.precision import best_device, torch_threads
 from world4scorer.planner.run import weights_digest
@@ -87,7 +88,7 @@ def _train_and_judge(
     with torch_threads(threads):
         train(training, folder, settings, threads=threads, teacher_cache=folder.parent / "teacher")
         key, work = (
-            pools_key(weights_digest(folder), settings, store, tokens),
+            pools_key(weights_digest(folder), settings, store, tokens, pictures_digest(store, tokens)),
             partial(_judge, Probe(folder), store, tokens),
         )
         return dict(fill_arrays(folder / "judged", key, len(tokens), work, f"Judging {folder.name}", CHUNK, 1))

@@ -16,13 +16,13 @@ from world4scorer.analysis.folder import ANALYSES, FOLDER, FORMAT, RERANKED, VER
 from world4scorer.analysis.history import reranked_plans
 from world4scorer.analysis.pool import Pool, file_key, from_evaluation, from_file
 from world4scorer.arrays import array_files
+from world4scorer.cameras.audit import pictures_digest
 from world4scorer.errors import InputError
 from world4scorer.files import atomic, digest, write_document
 from world4scorer.outputs import JobRecord, Kind, open_output, read_earlier_index
 from world4scorer.progress import note
 from world4scorer.readers.plan_files import write_plans
 from world4scorer.scene.log import METRICS
-from world4scorer.scene.pictures import pictures_digest
 from world4scorer.scene.store import SceneStore
 
 TRUE_SCORES = "true-scores"

@@ -1,22 +1,28 @@
-"""Whether the scenes' image files are there and whole, before a long job needs them."""
+"""Whether the scenes' image files are there and whole, and a name for their content, before a long job needs them.
+
+Reading all of navtrain's pictures would take an hour, so a file counts by its size and its first and last 4 kB. In a
+compressed picture, a change anywhere shifts all that follows it. Only a file damaged in place goes unnoticed.
+"""
 
 from __future__ import annotations
 
 import os
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from world4scorer.errors import InputError
+from world4scorer.files import digest
 from world4scorer.progress import note, track
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.workers import map_over_disk
 
-_END_BYTES = 64
+_END_BYTES = 4096
+_TRAILER_BYTES = 64  # How near its end a file must have its closing mark.
 _SIGNATURES = ((b"\xff\xd8\xff", b"\xff\xd9"), (b"\x89PNG", b"IEND"))  # How a JPEG and a PNG begin and end.
 _CHUNK = 16  # Scenes that one thread checks in a row.
 _SOME_MISSING = "Restore the files, or pass --partial to leave those scenes out."
@@ -43,15 +49,15 @@ def check_image(path: Path | None) -> ImageCheck:
         return ImageCheck("not named in the log")
     try:
         with path.open("rb", buffering=0) as file:
-            start = file.read(4)
+            start = file.read(_END_BYTES)
             size = file.seek(0, os.SEEK_END)
             file.seek(max(size - _END_BYTES, 0))
             end = file.read(_END_BYTES)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return ImageCheck("missing")
-    if not any(start.startswith(first) and last in end for first, last in _SIGNATURES):
+    if not any(start.startswith(first) and last in end[-_TRAILER_BYTES:] for first, last in _SIGNATURES):
         return ImageCheck("cut off or not an image")
-    return ImageCheck(None, zlib.crc32(end, size))
+    return ImageCheck(None, zlib.crc32(start + end, size))
 
 
 def image_fault(path: Path | None) -> str | None:
@@ -73,8 +79,6 @@ def check_scenes(
     store: SceneStore, tokens: Sequence[str], present: bool = True, ahead: int | None = None
 ) -> list[SceneCheck]:
     """Check each scene's four `present` images, and its front image so many frames `ahead`."""
-    if present and store.source["cameras"] == "none":
-        raise InputError(f"{store.path} came from a metric cache, which has no cameras. Prepare it from the logs.")
 
     def check(scene: Scene) -> SceneCheck:
         now = [check_image(path) for path in scene.image_paths()] if present and scene.image_root else []
@@ -104,5 +108,22 @@ def usable_tokens(store: SceneStore, tokens: Sequence[str], checks: Sequence[Sce
     return usable
 
 
-def with_images(store: SceneStore, tokens: Sequence[str], partial: bool) -> list[str]:
-    return usable_tokens(store, tokens, check_scenes(store, tokens), partial)
+def require_cameras(store: SceneStore) -> None:
+    if store.source["cameras"] == "none":
+        raise InputError(f"{store.path} came from a metric cache, which has no cameras. Prepare it from the logs.")
+
+
+def digest_checks(checks: Iterable[SceneCheck]) -> str:
+    """Changes with the pictures, but not when they are moved or copied. Drawn ones count for nothing here."""
+    return digest([check.stamp for check in checks])
+
+
+def pictures_digest(store: SceneStore, tokens: Sequence[str]) -> str:
+    return digest_checks(check_scenes(store, tokens))
+
+
+def with_images(store: SceneStore, tokens: Sequence[str], partial: bool) -> tuple[list[str], str]:
+    """The `usable_tokens`, and their `pictures_digest`."""
+    require_cameras(store)
+    checks = check_scenes(store, tokens)
+    return usable_tokens(store, tokens, checks, partial), digest_checks(one for one in checks if not one.faults)

@@ -34,7 +34,6 @@ from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.progress import note
 from world4scorer.readers.plan_files import write_plans
 from world4scorer.scene.log import METRICS
-from world4scorer.scene.pictures import pictures_digest
 from world4scorer.scene.store import SceneStore
 
 Plans = dict[str, dict[str, np.ndarray]]  # By selection, then by token.
@@ -57,8 +56,7 @@ def evaluate(
     loaded = {name: run for name, run in named.items() if run}
     tokens, pictures = list(store), None
     if any(run.sees for run in loaded.values()):
-        tokens = with_images(store, tokens, partial)
-        pictures = pictures_digest(store, tokens)
+        tokens, pictures = with_images(store, tokens, partial)
     if team and len(tokens) < len(store):
         raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
     metrics = common_metrics(store, tokens)

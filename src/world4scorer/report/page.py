@@ -15,6 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from world4scorer.analysis.folder import ANALYSES, FOLDER, figures, read_finding
 from world4scorer.arrays import key_of, open_arrays
 from world4scorer.bench2drive.records import faults
+from world4scorer.cameras.audit import pictures_digest
 from world4scorer.cube import folder as cube
 from world4scorer.driving.folder import read_drive, read_route
 from world4scorer.errors import InputError, PlanWarning
@@ -29,7 +30,6 @@ from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.result_files import read_results
 from world4scorer.report.browser import describe, rounded
 from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_charts, training_charts
-from world4scorer.scene.pictures import pictures_digest
 from world4scorer.settings import Recipe, Settings
 from world4scorer.workers import map_in_threads
 

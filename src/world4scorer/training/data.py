@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from world4scorer.cameras.audit import SceneCheck, check_scenes, usable_tokens
+from world4scorer.cameras.audit import SceneCheck, check_scenes, digest_checks, require_cameras, usable_tokens
 from world4scorer.errors import InputError
 from world4scorer.files import digest, read_document, write_document
 from world4scorer.scene.store import SceneStore
@@ -62,8 +62,11 @@ def choose_data(
     training, held_out = divide(store, recipe.labels, validation, preset.train_on_validation)
     wanted = training + held_out
     ahead = recipe.future_frames if recipe.future_weight and not recipe.future_file else None
-    key = digest(store.digest, wanted, preset.encoder != "none", ahead)
-    checks = _check_images(store, wanted, preset.encoder != "none", ahead, kept, key)
+    sees = preset.encoder != "none"
+    if sees:
+        require_cameras(store)
+    key = digest(store.digest, wanted, sees, ahead)
+    checks = _check_images(store, wanted, sees, ahead, kept, key)
     check_of = dict(zip(wanted, checks))
     usable = set(usable_tokens(store, wanted, checks, partial))
     training = [token for token in training if token in usable]
@@ -75,7 +78,7 @@ def choose_data(
 
     digests = {
         "digest": hashlib.sha256(repr((store.digest, training, held_out)).encode()).hexdigest()[:16],
-        "pictures": digest([check_of[token].stamp for token in tokens]),
+        "pictures": digest_checks(check_of[token] for token in tokens),
     }
     for name, path in (("bank", recipe.bank_file), ("future_targets", recipe.future_file)):
         if path:

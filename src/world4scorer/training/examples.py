@@ -79,7 +79,8 @@ class Examples:
         self._open()
 
     def _open(self) -> None:
-        self._arrays = open_arrays(self._cache) if self.cached else {}
+        # `fill_arrays` has just checked them.
+        self._arrays = open_arrays(self._cache, check=False) if self.cached else {}
 
     def __getstate__(self) -> dict[str, Any]:  # Spawned workers map the files again instead of copying them.
         return {**self.__dict__, "_arrays": None}

@@ -34,19 +34,24 @@ class FutureTargets:
         if self._teacher and preset.teacher == "dinov2":
             # A network needs the GPU, or all the cores, so it cannot run in the loader. Its targets are made first.
             key = digest(data.digests, self.present.tolist(), preset.teacher_size, self._ahead)
-            made = fill_arrays(
-                folder / f"future-{key[:8]}", key, len(data.tokens), self._teach, "Future targets", _CHUNK, 1
-            )
+            folder, count = folder / f"future-{key[:8]}", len(data.tokens)
+            made = fill_arrays(folder, key, count, self._teach, "Future targets", _CHUNK, load=self._load)
             self._targets, self._teacher = made["future"], None
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self._teach(rows)["future"] if self._targets is None else self._targets[rows]
+        return self._teach(self._load(rows))["future"] if self._targets is None else self._targets[rows]
 
-    def _teach(self, rows: Any) -> dict[str, np.ndarray]:
-        rows = np.asarray(rows)
-        targets, present = np.zeros((len(rows), TARGET_WIDTH), np.float16), self.present[rows]
-        if self._teacher and present.any():
-            targets[present] = self._teacher.of([self._store[self._tokens[row]] for row in rows[present]], self._ahead)
+    def _load(self, rows: Any) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Which of the rows have a target, and the images of those."""
+        present = self.present[rows]
+        scenes = [self._store[self._tokens[row]] for row in np.asarray(rows)[present]]
+        return present, self._teacher.load(scenes, self._ahead) if self._teacher else []
+
+    def _teach(self, loaded: tuple[np.ndarray, list[np.ndarray]]) -> dict[str, np.ndarray]:
+        present, images = loaded
+        targets = np.zeros((len(present), TARGET_WIDTH), np.float16)
+        if self._teacher and images:
+            targets[present] = self._teacher(images)
         return {"future": targets}
 
 

@@ -38,8 +38,13 @@ def launch(arguments: Sequence[str], count: int) -> int:
         subprocess.Popen(command, env={**os.environ, **common, "RANK": str(rank), "LOCAL_RANK": str(rank)})
         for rank in range(count)
     ]
+
+    def pass_on() -> None:
+        for rank in ranks:
+            rank.terminate()
+
     try:
-        with on_stop_signals(lambda: [rank.terminate() for rank in ranks]):
+        with on_stop_signals(pass_on):
             return _wait(ranks)
     finally:
         for rank in ranks:
