@@ -106,7 +106,7 @@ def plain_training_rate(paths, batch, steps, label_s):
     optimiser, scaler = torch.optim.AdamW(network.parameters()), torch.amp.GradScaler()
     samples, workers = range(batch * (steps + 2)), min(usable_cores(), 8)
     loader = torch.utils.data.DataLoader(
-        PlainImages(paths), batch, sampler=samples, num_workers=workers, pin_memory=True
+        PlainImages(paths), batch, sampler=samples, num_workers=workers, prefetch_factor=1, pin_memory=True
     )
     status, poses = torch.zeros(batch, 11, device=DEVICE), torch.zeros(batch, 16, 8, 3, device=DEVICE)
     ends = []
@@ -131,7 +131,7 @@ def plain_training_rate(paths, batch, steps, label_s):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frame", type=Path, help="a folder with CAM_F0.jpg and the others; default: generated ones")
-    parser.add_argument("--steps", type=int, default=12, help="of the baseline's training")
+    parser.add_argument("--steps", type=int, default=24, help="of the baseline's training")
     parser.add_argument("--label-seconds", type=float, default=0.26, help="the devkit's time for 64 plans (scorer.py)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -145,6 +145,8 @@ def main():
             return
         ours = examine("paper", paths)
         print(as_text(ours))
+        if not (ours.planning and ours.training):
+            raise SystemExit(1)
         planning(paths, ours.planning)
         for name, label_s in (("Training", args.label_seconds), ("  against free labels", 0.0)):
             theirs = plain_training_rate(paths, ours.hardware.device_batch, args.steps, label_s)

@@ -1,8 +1,12 @@
-"""`w4s train` itself: start-up on 100,000 scenes (copies of a store's), and memory over 2,000 steps. Linux only."""
+"""`w4s train` itself at navtrain's size: how soon it starts and resumes on a slow disk, and its memory. Linux only.
+
+The scenes are copies of a store's. Every file that Python opens, its own modules included, takes a delay longer.
+"""
 
 import argparse
 import dataclasses
-import json
+import itertools
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,6 +14,18 @@ import time
 from pathlib import Path
 
 import world4scorer as w4s
+
+NAVTRAIN = 103_288
+# It reports each batch, so that the first can be timed.
+SLOW_W4S = """
+import sys, time
+sys.addaudithook(lambda event, _: event == "open" and time.sleep({delay_s}))
+from world4scorer.training.module import Training
+step = Training.training_step
+Training.training_step = lambda *arguments: print("batch", flush=True) or step(*arguments)
+from world4scorer.cli import main
+main()
+"""
 
 
 def own_memory_mb(pid):
@@ -19,37 +35,34 @@ def own_memory_mb(pid):
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss_Anon")) // 1024
 
 
+def copies(store):
+    for copy in itertools.count():
+        for scene in store.values():
+            yield dataclasses.replace(scene, token=f"{copy}{scene.token}", log_name=f"{copy}{scene.log_name}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", type=Path, help="a store with images, such as the demo's training-scenes")
-    store = w4s.open_scenes(parser.parse_args().scenes)
+    parser.add_argument("--delay-ms", type=float, default=5.0)
+    parser.add_argument("--steps", type=int, default=500, help="before each stop")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        copies = range(-(-100_000 // len(store)))
-        renamed = (
-            dataclasses.replace(s, token=f"{k}{s.token}", log_name=f"{k}{s.log_name}")
-            for k in copies
-            for s in store.values()
+        large = w4s.save_scenes(
+            itertools.islice(copies(w4s.open_scenes(args.scenes)), NAVTRAIN), Path(folder, "scenes")
         )
-        large = w4s.save_scenes(renamed, Path(folder, "scenes"))
-        command = [
-            Path(sys.executable).with_name("w4s"),
-            "train",
-            large.path,
-            f"{folder}/run",
-            "--preset=tiny",
-            "--steps=2000",
-        ]
-        command += ["--set=batch=8", "--set=checks=10", "--validation=none"]
-        start, step, memory = time.perf_counter(), 0, {}
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
-            for line in job.stderr:
-                if not step and line.startswith("Training run"):
-                    step = 1
-                    print(f"{len(large):,} scenes: training starts after {time.perf_counter() - start:.1f} s")
-                if line.startswith("Step") and (step := int(line.split()[1].strip(":").replace(",", ""))) < 2000:
-                    memory[step] = own_memory_mb(job.pid)
-        print("MB by step:", json.dumps(memory))
-        raise SystemExit(job.returncode)
+        command = [sys.executable, "-c", SLOW_W4S.format(delay_s=args.delay_ms / 1e3), "train", large.path]
+        command += [f"{folder}/run", "--preset=tiny", "--steps=100000", "--set=batch=8", "--validation=none"]
+        for name in ("starts", "resumes"):
+            start = time.perf_counter()
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+                for step, _ in enumerate(job.stdout):
+                    if step == 0:
+                        print(f"{len(large):,} scenes: training {name} after {time.perf_counter() - start:.1f} s")
+                    if step in (args.steps // 5, args.steps):
+                        print(f"  {own_memory_mb(job.pid):,} MB after {step} steps")
+                    if step == args.steps:
+                        job.send_signal(signal.SIGUSR1)
 
 
 if __name__ == "__main__":

@@ -89,12 +89,15 @@ def test_dockers_shared_memory_is_refused_before_any_work(images_unread, town_sc
         train(town_scenes, tmp_path, make_settings("paper"), device="cpu", use_cache=False)
 
 
-def test_one_core_for_a_gpu_is_named(monkeypatch):
-    gpu, paper = hardware.Hardware("cuda:0", "A GPU", 1, 1, "float16", 16, 1), make_settings("paper").preset
-    monkeypatch.setattr(hardware, "usable_cores", lambda: 1)
-    assert "--cpus-per-task 6" in hardware.cores_fault(paper, gpu)
-    monkeypatch.setattr(hardware, "usable_cores", lambda: 8)
-    assert hardware.cores_fault(paper, gpu) is None
+@pytest.mark.parametrize(("cores", "processes", "enough"), [(1, 1, False), (8, 1, True), (8, 8, False), (48, 8, True)])
+def test_too_few_cores_for_a_gpu_are_named(monkeypatch, cores, processes, enough):
+    monkeypatch.setattr(hardware, "usable_cores", lambda: cores)
+    monkeypatch.setattr(hardware, "from_all", lambda value: [value] * processes)
+    monkeypatch.setattr(hardware, "_free_bytes", lambda _: 80 << 30)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "A GPU")
+    paper = make_settings("paper").preset
+    fault = hardware.cores_fault(paper, hardware.fit_hardware(paper, "cuda:0"))
+    assert fault is None if enough else "--cpus-per-task 6" in fault
 
 
 def test_a_node_without_internet_fails_first(images_unread, town_scenes, tmp_path, monkeypatch):

@@ -144,6 +144,29 @@ def test_a_plain_command_starts_a_process_for_each_gpu_and_passes_a_signal_on(to
     assert load_file(tmp_path / "resume.safetensors")["step"] >= 50
 
 
+def test_the_slurm_script_saves_requeues_and_resumes(town_scenes, tmp_path):
+    """SLURM's three commands are stand-ins, for a job of one task."""
+    stand_ins = {
+        "srun": 'echo $$ > task; shift 3; exec "$W4S" "$@"',
+        "scancel": 'kill -s "${1#--signal=}" "$(cat task)"',
+        "scontrol": 'echo "$@" >> asked',
+    }
+    for name, script in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}", "W4S": str(W4S), "SLURM_JOB_ID": "7"}
+    script = Path(__file__).parents[2] / "examples/train.slurm"
+    command = ["bash", script, town_scenes.path, "run", *ENDLESS, "--steps=250"]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, **OWN_GROUP) as job:
+        wait_for_steps(job)
+        job.send_signal(signal.SIGUSR1)
+        assert "Run the same command to resume" in job.stderr.read()
+    requeued = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    assert re.search(r"Resuming run at step \d\d", requeued.stderr)
+    assert (tmp_path / "asked").read_text() == "requeue 7\n"
+    assert json.loads((tmp_path / "run/run.json").read_text())["finished"]
+
+
 def test_a_step_that_is_not_finite_on_one_process_is_skipped_by_both(town_scenes, tmp_path):
     """Each process leaves its weights behind, since the run itself keeps only the first one's."""
     program = f"""

@@ -1,15 +1,19 @@
 """A run knows its inputs by content, and touches no file of the user's."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import world4scorer as w4s
 from world4scorer.cameras import audit
+from world4scorer.planner.run import write_run
 from world4scorer.prepare.run import prepare
+from world4scorer.readers.result_files import COLUMNS
 from world4scorer.settings import make_settings
 from world4scorer.training import data
 from world4scorer.training.run import train
@@ -81,3 +85,33 @@ def test_a_passing_disk_error_fails_the_check_instead_of_dropping_a_scene(town_s
     monkeypatch.setattr(Path, "open", unreachable)
     with pytest.raises(OSError, match="Stale"):
         data.choose_data(town_scenes, SHORT, partial=True)
+
+
+def test_a_two_stage_run_spares_the_users_files_and_a_later_start_is_remembered(run, town_scenes, tmp_path):
+    staged = make_settings("tiny", steps=2, checks=1, batch=4, route_blind_first=True, route_point_m=20)
+    train(town_scenes, tmp_path, staged)
+    (tmp_path / "route-blind/mine.txt").write_text("mine")
+    train(town_scenes, tmp_path, staged, start=run, overwrite=True)
+    written = (tmp_path / "planner.safetensors").stat().st_mtime_ns
+    train(town_scenes, tmp_path, staged, start=run)
+    assert (tmp_path / "planner.safetensors").stat().st_mtime_ns == written
+    with pytest.raises(w4s.InputError, match="other starting weights"):
+        train(town_scenes, tmp_path, staged)
+    train(town_scenes, tmp_path, SHORT, overwrite=True)
+    assert [path.name for path in (tmp_path / "route-blind").iterdir()] == ["mine.txt"]
+
+
+def test_a_run_of_release_0_1_does_not_pass_for_one_with_another_bank(town_scenes, tmp_path):
+    def with_bank(name, x_m):
+        scores = [dict.fromkeys(COLUMNS["v1"].values(), 1)]
+        scene = {"trajectories_relative": np.full((1, 8, 3), x_m), "scores": scores}
+        (tmp_path / name).write_bytes(pickle.dumps([{**scene, "token": token} for token in town_scenes]))
+        return make_settings("tiny", steps=2, checks=1, batch=4, bank_file=str(tmp_path / name))
+
+    record = train(town_scenes, tmp_path / "run", with_bank("one.pkl", 1.0))
+    del record["data"]["pictures"], record["data"]["bank"]
+    write_run(tmp_path / "run", record)
+    (tmp_path / "run/.job.json").unlink()
+    with pytest.raises(w4s.InputError, match="other bank"):
+        train(town_scenes, tmp_path / "run", with_bank("two.pkl", 2.0))
+    assert train(town_scenes, tmp_path / "run", with_bank("one.pkl", 1.0))["losses"] == record["losses"]

@@ -7,6 +7,7 @@ import platform
 import shutil
 import subprocess
 import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,14 @@ from pathlib import Path
 import torch
 
 from world4scorer.cluster import place
-from world4scorer.doctor.sample import Exactness, check_scorer, make_photographs, unpack_sample, with_photographs
+from world4scorer.doctor.sample import (
+    Exactness,
+    check_scorer,
+    make_future_targets,
+    make_photographs,
+    unpack_sample,
+    with_photographs,
+)
 from world4scorer.doctor.trials import PlanningTrial, StepTrial, TrainingTrial, try_planning, try_steps, try_training
 from world4scorer.errors import InputError
 from world4scorer.model.precision import device_for
@@ -37,7 +45,7 @@ NAVTRAIN_SCENES = 103_288
 # Half precision differs from float32 by far less than this, and a wrong kernel by far more.
 LEAST_COSINE, MOST_LOSS_ERROR, MOST_LOGIT_ERROR = 0.95, 0.02, 0.05
 _MOST_WAITING = 0.25
-_TRAINING_S, _TIMING_S = 15.0, 2.0
+_TRAINING_S, _TIMING_S = 25.0, 2.0
 _MINIATURE = {"name": "paper, in miniature", "image_size": (56, 28), "hidden": 64, "batch": 2, "device_batch": 1}
 
 
@@ -53,7 +61,7 @@ class Examination:
     scorer: Exactness | None = None
     hardware: Hardware | None = None
     batch: int | None = None
-    steps: dict[str, StepTrial] | None = None
+    steps: dict[str, StepTrial] = field(default_factory=dict)
     training: TrainingTrial | None = None
     planning: PlanningTrial | None = None
     navtrain_hours: float | None = None  # On one such GPU, without validation and future targets.
@@ -65,7 +73,7 @@ def examine(preset: str | None = None, photographs: list[Path] | None = None) ->
     if place().size > 1:
         raise InputError("The doctor examines one device. Run it as one task, such as with srun --ntasks 1.")
     on_gpu = torch.cuda.is_available()
-    settings = make_settings(preset or "paper", pretrained=False, teacher="thumbnail", route_blind_first=False)
+    settings = make_settings(preset or "paper", pretrained=False, route_blind_first=False)
     if not (preset or on_gpu):
         settings = replace(settings, preset=replace(settings.preset, **_MINIATURE))  # type: ignore[arg-type]
     versions = {name: version(name) for name in ("numpy", "numba", "torch", "pytorch-lightning", "timm")}
@@ -106,6 +114,7 @@ def _trying(result: Examination, what: str, advice: str) -> Iterator[None]:
     except InputError as error:
         result.faults.append(str(error))
     except Exception as error:
+        traceback.print_exc()  # For a bug report.
         first_line = str(error).strip().partition("\n")[0]
         result.faults.append(f"Trying {what} raised {type(error).__name__}: {first_line} {advice}")
 
@@ -114,17 +123,21 @@ def _run_trials(result: Examination, settings: Settings, store: SceneStore, path
     preset, hardware, device = settings.preset, result.hardware, device_for(settings.preset)
     assert hardware is not None
     result.batch = preset.batch
+    if settings.recipe.future_weight:
+        make_future_targets(store, folder / "future.pt")
+        settings = replace(settings, recipe=replace(settings.recipe, future_file=str(folder / "future.pt")))
     advice = "If compiling failed, install a C compiler or set TORCHDYNAMO_DISABLE=1. If memory ran out, free the GPU."
     timing_s = _TIMING_S if device != "cpu" else 0.0
     if fault := cores_fault(preset, hardware):
         result.faults.append(fault)
     with _trying(result, "a training step", advice):
-        result.steps = try_steps(store, settings, device, folder, timing_s)
+        for name, trial in try_steps(store, settings, device, folder, timing_s):
+            result.steps[name] = trial
     with _trying(result, "training, with a save and a resume", advice):
         if fault := shared_memory_fault(preset, hardware):
             raise InputError(fault)
         rate = max(trial.samples_per_s for trial in result.steps.values()) if result.steps and timing_s else 0.0
-        steps = min(max(round(_TRAINING_S * rate / preset.batch), 5), 50)
+        steps = min(max(round(_TRAINING_S * rate / preset.batch), 7), 50)
         result.training = try_training(store, settings, device, folder / "run", steps)
         if preset.needs_gpu:
             samples = preset.steps_for(NAVTRAIN_SCENES) * preset.batch
@@ -140,8 +153,7 @@ def _wrong_results(result: Examination) -> Iterator[str]:
             f"The scorer differs from the official devkit on {result.scorer.differing} of {result.scorer.plans} plans. "
             "Trust no score from this machine. Install numpy, numba and llvmlite again, and report it if it stays."
         )
-    for name, trial in (result.steps or {}).items():
-        assert result.steps is not None
+    for name, trial in result.steps.items():
         if not (trial.cosine >= LEAST_COSINE and abs(trial.loss / result.steps["float32"].loss - 1) <= MOST_LOSS_ERROR):
             setting = "compile" if name == "compiled" else "mixed_precision"
             yield f"The {name} step disagrees with eager float32. Train with --set {setting}=false."

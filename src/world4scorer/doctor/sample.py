@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 
+from world4scorer.model.teacher import TARGET_WIDTH
 from world4scorer.pdm.scorer import score_batch
 from world4scorer.scene.log import METRICS, pack_strings
 from world4scorer.scene.observation import CAMERAS
@@ -61,6 +63,12 @@ def make_photographs(folder: Path) -> list[Path]:
             picture += weight * np.asarray(noise.resize(PHOTOGRAPH_SIZE, Image.Resampling.BICUBIC))
         Image.fromarray(picture.astype(np.uint8)).save(path)
     return paths
+
+
+def make_future_targets(store: SceneStore, path: Path) -> None:
+    """Random ones, in the authors' format. The real teacher would need a download."""
+    generator = torch.Generator().manual_seed(0)
+    torch.save({token: torch.randn(TARGET_WIDTH, generator=generator).half() for token in store}, path)
 
 
 def with_photographs(store: SceneStore, paths: Sequence[Path], folder: Path) -> SceneStore:

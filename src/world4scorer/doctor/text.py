@@ -19,7 +19,7 @@ def as_text(result: Examination) -> str:
         lines.append(f"Scorer: {scorer.plans - scorer.differing} of {scorer.plans} plans equal the official devkit's.")
     if result.hardware and result.batch:
         lines.append(f"Preset {result.preset}: {result.hardware.describe(result.batch)}.")
-    for name, step in (result.steps or {}).items():
+    for name, step in result.steps.items():
         memory = "" if step.peak_gib is None else f", {step.peak_gib:.1f} GiB"
         agreement = "" if name == "float32" else f"; cosine with float32's gradient {step.cosine:.4f}"
         lines.append(f"  A {name} step of {step.device_batch}: {step.samples_per_s:.1f} samples/s{memory}{agreement}")

@@ -6,8 +6,9 @@ import copy
 import gc
 import signal
 import statistics
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,22 +91,21 @@ def random_network(settings: Settings) -> World4Scorer:
 
 def try_steps(
     store: SceneStore, settings: Settings, device: str, folder: Path, budget_s: float
-) -> dict[str, StepTrial]:
+) -> Iterator[tuple[str, StepTrial]]:
     """The same batch and weights in each way of computing that a run may use."""
     # Random masks would differ between the precisions.
     steady = replace(settings.preset, dropout=0.0, drop_path=0.0, grid_mask=0.0, mixed_precision=False)
     settings = replace(settings, preset=steady, recipe=replace(settings.recipe, token_dropout=0.0))
     examples = Examples(choose_data(store, settings, ["none"]), settings, folder, use_cache=False)
     batches = Batches(examples, fit_hardware(steady, device).device_batch)
-    trials: dict[str, StepTrial] = {}
     reference = None
     for name in ("float32", "half", "compiled"):
         network = random_network(settings).to(device)
         if name == "compiled" and not (device.startswith("cuda") and network.compile_encoder()):
             break
-        trials[name], gradient = _try_step(Training(network, batches, 1, None), name != "float32", reference, budget_s)
+        trial, gradient = _try_step(Training(network, batches, 1, None), name != "float32", reference, budget_s)
         reference = gradient if reference is None else reference
-    return trials
+        yield name, trial
 
 
 def _try_step(training: Training, half: bool, reference: Tensor | None, budget_s: float) -> tuple[StepTrial, Tensor]:
@@ -133,8 +133,9 @@ def _try_step(training: Training, half: bool, reference: Tensor | None, budget_s
 def _start_afresh(device: torch.device) -> None:
     """Graphs compiled for another trial's shapes would make this one's dynamic, and slower than a real run's."""
     gc.collect()
-    if device.type == "cuda":
+    if "torch._dynamo" in sys.modules:  # Older torch imports it only to compile.
         torch._dynamo.reset()
+    if device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
 
@@ -154,7 +155,7 @@ class _Interrupter(DummyLogger):
 
 
 def try_training(store: SceneStore, settings: Settings, device: str, folder: Path, steps: int) -> TrainingTrial:
-    """Stopped after two steps, and resumed. The pace is that of the rest. `steps` is from 5 to 50."""
+    """Stopped after two steps, and resumed. The pace is that of the rest. `steps` is from 7 to 50."""
     _start_afresh(torch.device(device))
     settings = replace(settings, preset=replace(settings.preset, steps=steps, checks=1))
     interrupter = _Interrupter(step=1)

@@ -22,20 +22,24 @@ class World4ScorerAgent(AbstractAgent):
     """`run` is a run's folder or an exported file. The weights that choose default to the devkit's own version.
 
     The devkit gives no times and hands over scenes in any order, so there is no re-ranking.
+    Its default Ray workers hide the GPUs. With `device="cuda"` that is an error, and not a slow run on the CPU.
     """
 
-    def __init__(self, run: str, metric: str | None = None, trajectory_sampling: Any = None) -> None:
+    def __init__(
+        self, run: str, metric: str | None = None, trajectory_sampling: Any = None, device: str | None = None
+    ) -> None:
         self._sampling = TrajectorySampling(time_horizon=4, interval_length=0.5)
         if trajectory_sampling not in (None, self._sampling):
             raise ValueError(f"The planner gives 8 poses 0.5 s apart, not {trajectory_sampling}.")
         super().__init__(*[self._sampling] * _V2)
         self._run, self._metric = run, metric or ("v2" if _V2 else "v1")
+        self._device = device
 
     def name(self) -> str:
         return "World4Scorer"
 
     def initialize(self) -> None:
-        self._planner = Planner.load(self._run, self._metric, rerank=False)
+        self._planner = Planner.load(self._run, self._metric, rerank=False, device=self._device)
 
     def get_sensor_config(self) -> Any:
         sensors = SensorConfig.build_no_sensors()

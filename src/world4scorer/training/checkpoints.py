@@ -24,6 +24,7 @@ from world4scorer.training.signals import on_stop_signals
 
 SAVE_EVERY_S = 600.0
 _CURVE_POINTS = 100
+UNTIMED_STEPS = 3  # They compile, and use up the batches that were loaded meanwhile.
 _FIRST_PACE_STEPS = 50  # Soon enough to cancel a job that starves its GPU.
 
 
@@ -78,6 +79,8 @@ class Keeper(Callback):
             self._check(step)
         if step in self._checks or stopping or time.perf_counter() - self._saved_at > SAVE_EVERY_S:
             self._save()
+        if stopping:
+            from_all(None)  # A launcher kills every process once one has exited, so none may before the run is saved.
         training.stopwatch.lap("pause")
 
     def on_train_end(self, *_: Any) -> None:
@@ -97,11 +100,11 @@ class Keeper(Callback):
             logger.log_metrics({f"{curve}/{name}": value for name, value in values.items()}, step)
 
     def _time_step(self, report: bool) -> None:
-        """The pace is the worst process's, since all wait for it. The first step compiles, and so does not count."""
+        """The pace is the worst process's, since all wait for it."""
         training = self._training
         training.stopwatch.end_step(training.preset.batch)
         steps = self.step - training.first_step
-        if steps == 1:
+        if steps <= UNTIMED_STEPS:
             training.stopwatch.read()
         elif report or steps == _FIRST_PACE_STEPS:
             paces = from_all(training.stopwatch.read())

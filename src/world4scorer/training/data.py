@@ -82,7 +82,7 @@ def choose_data(
     }
     for name, path in (("bank", recipe.bank_file), ("future_targets", recipe.future_file)):
         if path:
-            digests[name] = _digest_files(Path(path))
+            digests[name] = digest_files(Path(path))
     has_later_view = [row < count and check_of[token].has_later_view for row, token in enumerate(tokens)]
     left_out = len(wanted) - len(tokens)
     image_check = {"key": key, "checks": checks}
@@ -108,7 +108,7 @@ def _check_images(
     return check_scenes(store, tokens, present, ahead)
 
 
-def _digest_files(path: Path) -> str:
+def digest_files(path: Path) -> str:
     """Of a file, or of the arrays in a folder."""
     total = hashlib.sha256()
     for file in sorted(path.glob("*.npy")) if path.is_dir() else [path]:

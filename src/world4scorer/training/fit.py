@@ -24,6 +24,7 @@ from world4scorer.training.examples import Examples
 from world4scorer.training.folder import CACHE, CURVES
 from world4scorer.training.hardware import PREFETCH, Hardware, out_of_memory
 from world4scorer.training.module import Training
+from world4scorer.training.pace import Stopwatch
 from world4scorer.training.ranks import trainer_options
 from world4scorer.training.signals import LoaderShield
 from world4scorer.training.start import warm_start
@@ -33,6 +34,20 @@ _PRECISIONS: dict[str, Any] = {"float16": "16-mixed", "bfloat16": "bf16-mixed", 
 
 class Stopped(InputError):
     """A signal asked the run to stop, and it has been saved."""
+
+
+class _TimedLoader(DataLoader):
+    """Only the fetch itself counts as waiting for data, and not Lightning's waiting for the other processes."""
+
+    stopwatch: Stopwatch
+
+    def __iter__(self) -> Any:
+        batches = super().__iter__()
+        for _ in range(len(self)):
+            self.stopwatch.lap("work")
+            batch = next(batches)
+            self.stopwatch.lap("data")
+            yield batch
 
 
 def fit(
@@ -60,7 +75,7 @@ def fit(
     shield = LoaderShield()
     # Lightning shuts down only persistent workers.
     workers: dict[str, Any] = {"num_workers": hardware.loaders, "prefetch_factor": PREFETCH, "persistent_workers": True}
-    loader = DataLoader(
+    loader = _TimedLoader(
         batches,
         None,
         sampler=remaining,
@@ -68,6 +83,7 @@ def fit(
         worker_init_fn=shield,
         **({} if examples.cached else workers),
     )
+    loader.stopwatch = training.stopwatch
     loggers = [TensorBoardLogger(folder, CURVES, ""), *loggers] if place().rank == 0 else []
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from world4scorer.files import digest
-from world4scorer.outputs import JobRecord, Kind, open_output
-from world4scorer.planner.run import INDEX, RESUME, WEIGHTS, read_run, write_run
+from world4scorer.outputs import RECORD, JobRecord, Kind, open_output, read_earlier_index
+from world4scorer.planner.run import FORMAT, INDEX, RESUME, WEIGHTS, read_run, weights_digest, write_run
 from world4scorer.settings import Settings
+from world4scorer.training.data import digest_files
 
 CACHE, REPLACED, CURVES, ROUTE_BLIND = "training-cache", "replaced", "curves", "route-blind"
 IMAGE_CHECK = f"{CACHE}/image-check.json"
 _PLANNER = (INDEX, WEIGHTS)
 _EARLIER_PLANNER = tuple(f"{REPLACED}/{name}" for name in _PLANNER)
 _WRITES = (*_PLANNER, *_EARLIER_PLANNER, RESUME, CACHE, f"{CURVES}/events.out.tfevents.*", f"{CURVES}/hparams.yaml")
+_FIRST_STAGE = tuple(f"{ROUTE_BLIND}/{name}" for name in (*_WRITES, RECORD, ".lock"))
 # What one changes after a failure, and the places of files whose content is recorded instead.
 _NOT_THE_JOB = ("device_batch", "mixed_precision", "compile", "bank_file", "future_file")
 # Entries of a run's `data`, and their names in a refusal.
@@ -32,16 +34,25 @@ def has_first_stage(settings: Settings) -> bool:
 def _job_of(record: dict[str, Any]) -> dict[str, Any]:
     settings, data = Settings.from_json(record["settings"]), record["data"]
     changes = {name: value for name, value in settings.changes().items() if name not in _NOT_THE_JOB}
-    files = [name for name in ("bank_file", "future_file") if getattr(settings.recipe, name)]
-    return {
-        "settings": digest(changes, settings.recipe.name, files),
+    job = {
+        "settings": digest(changes, settings.recipe.name),
         "starting weights": data.get("start", data["source"].get("sha256")),
-        **{name: data[entry] for entry, name in _INPUTS.items() if entry in data},
+        **{name: data.get(entry) for entry, name in _INPUTS.items()},
     }
+    if "pictures" not in data:  # Release 0.1 knew nothing of its pictures, and its bank only by its path.
+        del job["pictures"]
+        job["bank"] = _digest_bank(settings.recipe.bank_file)
+    return job
+
+
+def _digest_bank(path: str) -> str | None:
+    if not path:
+        return None
+    return digest_files(Path(path)) if Path(path).exists() else path
 
 
 def _read_release_0_1(folder: Path) -> JobRecord | None:
-    first_stage = [ROUTE_BLIND] if (folder / ROUTE_BLIND / INDEX).exists() else []
+    first_stage = list(_FIRST_STAGE) if (folder / ROUTE_BLIND / INDEX).exists() else []
     if not (folder / INDEX).exists():
         return JobRecord({}, first_stage, finished=False) if first_stage else None
     record = _read_own(folder)
@@ -50,8 +61,10 @@ def _read_release_0_1(folder: Path) -> JobRecord | None:
 
 def _read_own(folder: Path) -> dict[str, Any]:
     record = read_run(folder)[1]
-    if (folder / ROUTE_BLIND / INDEX).exists():  # Release 0.1 recorded a run's own first stage as its start.
-        record["data"].pop("start", None)
+    data, first_stage = record["data"], folder / ROUTE_BLIND
+    # Release 0.1 recorded a run's own first stage as its start.
+    if "pictures" not in data and (first_stage / WEIGHTS).exists() and data.get("start") == weights_digest(first_stage):
+        del data["start"]
     return record
 
 
@@ -67,7 +80,7 @@ def open_run(
     A planner that is being replaced stays in REPLACED until the block ends well.
     """
     job = _job_of(wanted)
-    stages = [ROUTE_BLIND] if has_first_stage(Settings.from_json(wanted["settings"])) else []
+    stages = _FIRST_STAGE if has_first_stage(Settings.from_json(wanted["settings"])) else ()
     # The caches and the first stage know by themselves what they were made from.
     keep = [*_PLANNER, *_EARLIER_PLANNER, CACHE, *stages]
     with open_output(folder, RUN, job, [*_WRITES, *stages], overwrite, inputs, keep, is_stage) as output:
@@ -80,16 +93,17 @@ def open_run(
             _set_planner_aside(folder)
             write_run(folder, wanted)
             yield wanted
-        shutil.rmtree(folder / CACHE, ignore_errors=True)
         for name in (RESUME, *_EARLIER_PLANNER):
             (folder / name).unlink(missing_ok=True)
+        shutil.rmtree(folder / CACHE, ignore_errors=True)
         with suppress(OSError):  # The user may have files of their own in it.
             (folder / REPLACED).rmdir()
 
 
 def _set_planner_aside(folder: Path) -> None:
-    """One that is there already is the last that was finished, so it stays."""
-    if (folder / WEIGHTS).exists() and not (folder / REPLACED / WEIGHTS).exists():
+    """The last planner that was finished is kept, or failing that an unfinished one."""
+    earlier = read_earlier_index(folder / INDEX, FORMAT) or {}
+    if (folder / WEIGHTS).exists() and (earlier.get("finished") or not (folder / REPLACED / WEIGHTS).exists()):
         (folder / REPLACED).mkdir(exist_ok=True)
         for name in _PLANNER:
             if (folder / name).exists():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import platform
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +38,7 @@ class Hardware:
     processes_here: int  # On this machine.
     precision: str  # "float16", "bfloat16" or "float32"
     device_batch: int
+    cores: int  # This process's share of those that it may use.
     loaders: int
 
     def describe(self, batch: int) -> str:
@@ -86,6 +89,7 @@ def fit_hardware(preset: Preset, device: str) -> Hardware:
         # One sample is always tried, since compiled blocks need less than the estimate.
         sizes = [size for size in sizes if size == 1 or step_bytes(preset, size) <= usable]
     half = half_type(device) if preset.mixed_precision else None
+    cores = _own_cores()
     return Hardware(
         device=device,
         name=torch.cuda.get_device_name(device) if on_gpu else device.upper(),
@@ -93,8 +97,15 @@ def fit_hardware(preset: Preset, device: str) -> Hardware:
         processes_here=max(from_all(place().local_rank)) + 1,
         precision=str(half or torch.float32).removeprefix("torch."),
         device_batch=max(sizes),
-        loaders=min(usable_cores(), _MOST_LOADERS),
+        cores=cores,
+        loaders=min(cores, _MOST_LOADERS),
     )
+
+
+def _own_cores() -> int:
+    """SLURM binds each task to cores of its own. Under torchrun all of a machine's processes share the same ones."""
+    allowed = platform.node(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return max(usable_cores() // from_all(allowed).count(allowed), 1)
 
 
 def _free_bytes(device: str) -> int:
@@ -116,11 +127,10 @@ def shared_memory_fault(preset: Preset, hardware: Hardware) -> str | None:
 
 
 def cores_fault(preset: Preset, hardware: Hardware) -> str | None:
-    """A launcher may bind each process to cores of its own, so only what this one may use is certain."""
-    if not (preset.needs_gpu and hardware.device.startswith("cuda")) or usable_cores() >= CORES_PER_GPU:
+    if not (preset.needs_gpu and hardware.device.startswith("cuda")) or hardware.cores >= CORES_PER_GPU:
         return None
     return (
-        f"Each process may use {usable_cores()} of the {CORES_PER_GPU} cores that keep a large GPU busy. "
+        f"Each process has {hardware.cores} of the {CORES_PER_GPU} cores that keep a large GPU busy. "
         f"With SLURM, ask for --cpus-per-task {CORES_PER_GPU} or more."
     )
 

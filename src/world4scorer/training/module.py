@@ -73,7 +73,6 @@ class Training(LightningModule):
         return self.optimiser
 
     def on_before_batch_transfer(self, batch: dict[str, Any], _loader: int) -> dict[str, Any]:
-        self.stopwatch.lap("data")
         # Only the labeller reads these, so they stay on the host. Arrays are not moved.
         return {**batch, "rows": batch["rows"].numpy(), "mirrored": batch["mirrored"].numpy()}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -55,6 +55,20 @@ def from_all(value: T) -> list[T]:
     if len(values) > 1:
         distributed.all_gather_object(values, value)
     return values
+
+
+def from_first(work: Callable[[], T]) -> T:
+    """The first process does the work for all. If it refuses, all do: NCCL would not notice that it has gone."""
+    result: Any = None
+    if place().rank == 0:
+        try:
+            result = work()
+        except (InputError, OSError) as error:
+            result = error
+    shared = from_all(result)[0]
+    if isinstance(shared, Exception):
+        raise result or shared
+    return shared
 
 
 def trainer_options(device: str, unused_parameters: bool) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pytorch_lightning.loggers import Logger
 from world4scorer.cluster import place
 from world4scorer.errors import InputError
 from world4scorer.model.encoder import fetch_backbone
-from world4scorer.planner.run import write_run
+from world4scorer.planner.run import weights_digest, write_run
 from world4scorer.progress import note
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
@@ -23,7 +23,7 @@ from world4scorer.training.examples import Examples, fit_the_cache
 from world4scorer.training.fit import fit
 from world4scorer.training.folder import CACHE, IMAGE_CHECK, ROUTE_BLIND, has_first_stage, open_run
 from world4scorer.training.hardware import Hardware, choose_device, cores_fault, fit_hardware, shared_memory_fault
-from world4scorer.training.ranks import from_all, joined
+from world4scorer.training.ranks import from_all, from_first, joined
 from world4scorer.training.start import check_start
 
 _FULL_COVERAGE = 0.99
@@ -54,13 +54,13 @@ def train(
         # What fails quickly comes before the images are checked.
         hardware = fit_hardware(settings.preset, device)
         _announce(hardware, settings, has_loaders=not (use_cache and fit_the_cache(len(store), settings)))
-        chosen = None
-        if place().rank == 0:
+
+        def read_data() -> TrainingData:
             if _needs_backbone(settings, start):
                 fetch_backbone()
-            chosen = choose_data(store, settings, validation, partial, folder / IMAGE_CHECK)
-        data = from_all(chosen)[0]
-        assert data is not None
+            return choose_data(store, settings, validation, partial, folder / IMAGE_CHECK)
+
+        data = from_first(read_data)
         return _Job(data, hardware, overwrite, threads, loggers, teacher_cache, use_cache).run(folder, settings, start)
 
 
@@ -97,13 +97,13 @@ class _Job:
 
     def run(self, folder: Path, settings: Settings, start: Path | None, is_stage: bool = False) -> dict[str, Any]:
         with ExitStack() as stack:
-            opened = None
-            if place().rank == 0:  # It holds the folder for all.
+
+            def hold_folder() -> dict[str, Any]:
                 inputs = [self.data.store.path, *filter(None, [start])]
                 wanted = self._new_record(folder, settings, start)
-                opened = stack.enter_context(open_run(folder, wanted, self.overwrite, inputs, is_stage))
-            record = from_all(opened)[0]
-            assert record is not None
+                return stack.enter_context(open_run(folder, wanted, self.overwrite, inputs, is_stage))
+
+            record = from_first(hold_folder)
             if record["finished"]:
                 note(f"{folder} is trained.")
                 return record
@@ -113,6 +113,7 @@ class _Job:
                 start = folder / ROUTE_BLIND
                 note(f"The first of two stages, without the route point, goes in {start}.")
                 self.run(start, replace(settings, recipe=replace(settings.recipe, route_point_m=0.0)), None, True)
+                record["data"]["first_stage"] = from_first(lambda: weights_digest(folder / ROUTE_BLIND))
             self._train(folder, settings, record, start)
             from_all(None)  # Nobody is reading the cache any more.
             record["finished"] = True
