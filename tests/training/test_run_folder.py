@@ -70,6 +70,7 @@ def test_a_resumed_run_checks_a_sample_of_its_images_and_all_if_that_differs(own
     first = data.choose_data(own_scenes, SHORT)
     data.keep_image_check(first, kept)
     monkeypatch.setattr(audit, "check_image", lambda path: opened.append(path) or real(path))
+    monkeypatch.setattr(data, "LARGE_SET", 10)
     monkeypatch.setattr(data, "RECHECKED_SCENES", 10)
     assert data.choose_data(own_scenes, SHORT, kept=kept).digests == first.digests
     assert len(opened) == 10 * 5

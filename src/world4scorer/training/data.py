@@ -18,8 +18,8 @@ from world4scorer.settings import Settings
 from world4scorer.training.split import divide
 
 FORMAT, VERSION = "image check", 1
-# An unfinished run checks only so many scenes' images again. All of navtrain's would take a minute at each requeue.
-RECHECKED_SCENES = 15_000
+# Checking all of navtrain's images would take a minute at each requeue, so a large set's are only sampled then.
+LARGE_SET, RECHECKED_SCENES = 20_000, 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ def _check_images(
     store: SceneStore, tokens: Sequence[str], present: bool, ahead: int | None, kept: Path | None, key: str
 ) -> list[SceneCheck]:
     """The kept check stands if a random sample of the scenes still agrees with it."""
-    if kept and len(tokens) > RECHECKED_SCENES:
+    if kept and len(tokens) > LARGE_SET:
         with suppress(InputError):  # A check that is missing or damaged is simply made again.
             content = read_document(kept, FORMAT, VERSION, ("key", "checks"))
             if content["key"] == key:
