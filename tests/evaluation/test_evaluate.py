@@ -23,7 +23,7 @@ def test_an_evaluation_is_what_the_planner_and_the_scorer_give(run, town_scenes,
     )
     assert ours["best_in_pool_v1"] == pytest.approx(100 * scores.max(axis=1).mean(), abs=0.01)
     assert ours["pdms"] == pytest.approx(100 * np.mean([row[p.index] for row, p in zip(scores, plans)]), abs=1)
-    assert (ours["scenes_seen_in_training"], results["source"]["kind"]) == (80, "the built-in town")
+    assert (ours["caveats"], results["source"]["kind"]) == ({"seen_in_training": 80}, "the built-in town")
     assert open_arrays(tmp_path / "world4scorer/pools")["candidates"].shape == (120, 64, 8, 3)
 
     planner, reranked = w4s.Planner.load(run), read_plans(tmp_path / "world4scorer/epdms.npz")

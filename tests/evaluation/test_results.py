@@ -35,7 +35,8 @@ def test_no_pairs_is_reported_and_the_protocol_is_named(store, tmp_path, w4s_com
     assert "no pairs of adjacent frames" in text
     summary = json.loads((tmp_path / "out.summary.json").read_text())
     assert "human-filter fix" in summary["protocol"]
-    assert (summary["score"], summary["left_out"], summary["source"]["kind"]) == (pytest.approx(100), 2, "own data")
+    assert (summary["score"], summary["source"]["kind"]) == (pytest.approx(100), "own data")
+    assert summary["caveats"]["missing_scenes"] == 2
 
 
 @pytest.mark.parametrize(("plan", "message"), [(straight() * np.nan, "holds nan"), (straight()[:6], "(6, 3)")])

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import world4scorer as w4s
-from world4scorer.evaluation.submissions import submit
+from world4scorer.evaluation.submissions import submit_seeds
 from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.splits import read_split
+from world4scorer.scene.caveats import NO_CAVEATS
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "12"))
 TEAM = dict.fromkeys(("team_name", "authors", "email", "institution", "country / region"), "a")
@@ -44,7 +45,7 @@ def test_commands_answer_damage_with_a_message(stored, w4s_command, name, comman
     plans = read_plans(Path("evaluation/human/pdms.npz"))
     np.savez_compressed("plans.npz", **plans)
     Path("plans.json").write_text(json.dumps({token: plan.tolist() for token, plan in plans.items()}))
-    submit(Path("plans.pkl"), w4s.open_scenes("scenes"), plans, TEAM)
+    submit_seeds(Path("plans.pkl"), w4s.open_scenes("scenes"), [plans], TEAM, NO_CAVEATS)
     assert w4s_command(*command.split())[0] == 0
     answers = [w4s_command(*command.split())[0] for _ in damaged(name, ROUNDS)]
     assert all(answer == 0 or answer.startswith("Error: ") for answer in answers)

@@ -15,11 +15,12 @@ from world4scorer.cameras.audit import pictures_digest
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import common_metrics
 from world4scorer.evaluation.folder import CHOICES, FORMAT, INDEX, VERSION, open_evaluated_scenes
-from world4scorer.evaluation.pools import TRUTH, pools_key, true_outcomes
+from world4scorer.evaluation.pools import TRUTH, pool_conditions, pools_key, true_outcomes
 from world4scorer.files import read_document
 from world4scorer.planner.run import WEIGHTS, read_run, weights_digest
 from world4scorer.planner.selection import utility
 from world4scorer.readers.pool_files import read_pool
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats, planner_caveats
 from world4scorer.scene.log import METRICS
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
@@ -39,6 +40,7 @@ class Pool:
     settings: Settings | None = None
     run: Path | None = None  # Only while it still has the weights that made these pools.
     pictures: str | None = None  # The digest of those that the run saw.
+    caveats: Caveats = NO_CAVEATS
 
     @cached_property
     def _has_its_pictures(self) -> bool:
@@ -99,10 +101,12 @@ def from_evaluation(folder: Path, scenes: Path | None = None) -> Pool:
     utilities = {metric: utility(arrays["logits"], recipe.heads, recipe.weights(metric)) for metric in METRICS}
     truth = {metric: arrays[f"true_{metric}"] for metric in METRICS if f"true_{metric}" in arrays}
     pictures, precision = results.get("pictures_digest"), results["planners"][name].get("precision")
-    conditions = (pictures, precision) if precision else ()  # Release 0.1 recorded neither.
+    caveats = planner_caveats(results)[name]
+    conditions = pool_conditions(pictures, precision, caveats) if precision else []  # Release 0.1 recorded none.
     same = (run / WEIGHTS).is_file() and pools_key(weights_digest(run), settings, store, tokens, *conditions) == key
     candidates, states = arrays["candidates"], arrays.get("states")
-    return Pool(store, tokens, key, candidates, utilities, truth, states, settings, run if same else None, pictures)
+    unchanged_run = run if same else None
+    return Pool(store, tokens, key, candidates, utilities, truth, states, settings, unchanged_run, pictures, caveats)
 
 
 def file_key(path: Path, store: SceneStore) -> str:
@@ -126,7 +130,8 @@ def from_file(path: Path, store: SceneStore, cache: Path) -> Pool:
 
     truth = fill_arrays(cache, key, len(tokens), score, "Scoring the candidates", workers=1)
     states = None if file.states is None else file.states[order]
-    return Pool(store, tokens, key, candidates, {"v1": scores, "v2": scores}, truth, states)
+    caveats = Caveats.of_source(store.source)
+    return Pool(store, tokens, key, candidates, {"v1": scores, "v2": scores}, truth, states, caveats=caveats)
 
 
 def _in_store(tokens: list[str], store: SceneStore, source: Path) -> None:

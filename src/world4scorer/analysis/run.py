@@ -120,7 +120,7 @@ def _find(name: str, pool: Pool, out: Path, training: Training) -> dict[str, Any
         )
     asked = trains and (retrain if about.group == "retraining" else store or not (saved and saved["job"]["training"]))
     if saved and (saved["job"] == job or not asked):
-        return saved
+        return {**saved, "caveats": pool.caveats.to_json()}  # Release 0.1 saved none.
     note(f"{about.title} ...")
     # Imported only now, so that the analyses of pools do not wait for torch.
     function = getattr(import_module(f"world4scorer.analysis.{about.module or name}"), name)
@@ -150,7 +150,13 @@ def _save(out: Path, name: str, job: dict[str, Any], finding: Finding, pool: Poo
         ]
         csv.writer(file).writerows([["measure", "value", "low", "high", "paper", "claim", "verdict"], *table])
     if name == "history":
-        write_plans(out / RERANKED, reranked_plans(pool))
-    content = {"title": ANALYSES[name].title, "source": pool.store.source, "job": job, "method": finding.method}
-    write_document(out / f"{name}.json", FORMAT, VERSION, {**content, "rows": rows})
-    return {**content, "rows": rows}
+        write_plans(out / RERANKED, reranked_plans(pool), pool.caveats.of_planner)
+    content: dict[str, Any] = {
+        "title": ANALYSES[name].title,
+        "source": pool.store.source,
+        "job": job,
+        "method": finding.method,
+    }
+    content.update(rows=rows, caveats=pool.caveats.to_json())
+    write_document(out / f"{name}.json", FORMAT, VERSION, content)
+    return content

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 from world4scorer.errors import InputError
 from world4scorer.files import read_json
 from world4scorer.readers.pickles import expecting
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 
 MAX_TICKS = 4000  # At 20 Hz.
 MAX_BYTES = 256 << 20
@@ -79,6 +80,7 @@ class Evaluation(NamedTuple):
     due: dict[str, str] | None = None  # Each route's scenario type.
     logs: Path | None = None
     town_version: int | None = None  # Of the built-in town; None for CARLA's.
+    caveats: Caveats = NO_CAVEATS
 
     def routes(self) -> dict[str, Record]:
         """One record of each route."""
@@ -124,7 +126,8 @@ def read_evaluation(paths: Sequence[Path]) -> Evaluation:
             if "routes" in content:
                 due = {**(evaluation.due or {}), **content["routes"]}
                 town_version = content.get("job", {}).get("town_version", 1)
-                evaluation = Evaluation(evaluation.records, due, path.parent, town_version)
+                caveats = evaluation.caveats | Caveats.from_json(content.get("caveats", {}))
+                evaluation = Evaluation(evaluation.records, due, path.parent, town_version, caveats)
         for record in found:
             if (name := record["route_id"]) in homes:
                 where = path if homes[name] == path else f"{homes[name]} and {path}"

@@ -6,7 +6,8 @@ from typer import Argument, Option
 
 from world4scorer.analysis.folder import ANALYSES, FOLDER, figures
 from world4scorer.cli.options import Overwrite, Steps
-from world4scorer.cli.text import table
+from world4scorer.cli.text import print_caveats, table
+from world4scorer.scene.caveats import Caveats
 
 
 def analyze(
@@ -45,5 +46,6 @@ def analyze(
             for r in found["rows"]
         ]
         print(table([[found["title"], "ours", "95%", "the paper", ""], *rows]))
+        print_caveats(Caveats.of_result(found))
         print(textwrap.fill(found["method"], 120) + "\n")
     print(f"Tables and figures are in {out or evaluation / FOLDER}")

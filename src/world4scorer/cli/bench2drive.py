@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 from typer import Argument, Option
 
-from world4scorer.cli.text import driving, points
+from world4scorer.cli.text import driving, points, print_caveats
 from world4scorer.outputs import output_file
 
 
@@ -26,6 +26,7 @@ def summarise(
     first = whole.within(read_routes(routes), routes) if routes else whole
     figures = summary.summarise(first.records, first.due, logs or first.logs)
     figures["left_out"] = len(whole.records) - len(first.records)
+    figures["caveats"] = first.caveats.to_json()
     if against:
         other = read_evaluation([against])
         if routes:
@@ -33,11 +34,13 @@ def summarise(
         first.check_paired(other)
         figures["against"] = summary.lead(first.records, other.records, first.due)
         figures["against_missing"] = figures["routes"] - len(other.routes())
+        figures["against_caveats"] = other.caveats.to_json()
     if as_json:
         print(json.dumps(figures, indent=1))
         return
 
     print(driving(figures))
+    print_caveats(first.caveats)
     fewest, most = figures["repetitions"]
     if most > 1:
         print(f"Each route is the mean of its {most if fewest == most else f'{fewest} to {most}'} repetitions.")
@@ -46,6 +49,7 @@ def summarise(
     if against:
         for key, lead in figures["against"].items():
             print(f"Lead in {key.replace('_', ' ')} over {against}: {points(lead['lead'], lead['interval'], '+')}")
+        print_caveats(other.caveats, f"{against}: ")
         if figures["against_missing"]:
             print(f"Routes MISSING from {against}, counted as failures: {figures['against_missing']}")
 

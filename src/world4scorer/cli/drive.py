@@ -5,7 +5,8 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.cli.options import Overwrite, Workers
-from world4scorer.cli.text import driving, origin
+from world4scorer.cli.text import driving, origin, print_caveats
+from world4scorer.scene.caveats import Caveats
 
 Who = Annotated[str, Argument(help="A run's folder, an exported planner, or `expert`.")]
 Seed = Annotated[int, Option(min=0, help="Of the towns, routes and traffic.")]
@@ -37,7 +38,9 @@ def drive(
     from world4scorer.driving import run as running
 
     aids = Aids(command_retention, route_reranking, inertial_reranking)
-    print(driving(running.drive(run, out, routes, towns.value, seed, aids, video, workers, overwrite)["summary"]))
+    results = running.drive(run, out, routes, towns.value, seed, aids, video, workers, overwrite)
+    print(driving(results["summary"]))
+    print_caveats(Caveats.of_result(results))
     print(f"These routes are in generated towns, not in CARLA. For pictures: w4s report {out}")
 
 

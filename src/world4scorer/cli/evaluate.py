@@ -14,6 +14,9 @@ def evaluate(
     also: Annotated[Optional[list[Path]], Option(help="Another run to evaluate beside it; repeatable.")] = None,
     team: Annotated[Optional[Path], Option(help=f"Also write submission.pkl. {TEAM_HELP}")] = None,
     exact: Annotated[bool, Option("--exact", help="Compute in float32, as the authors' evaluation does.")] = False,
+    allow_photographs: Annotated[
+        bool, Option("--allow-photographs", help="Show them to a planner trained on drawn cameras. Results say so.")
+    ] = False,
     partial: Partial = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -27,5 +30,6 @@ def evaluate(
 
     members = read_team(team) if team else None
     runs = [run, *(also or ())]
-    if results := evaluating.evaluate(runs, open_scenes(scenes), out, partial, overwrite, members, exact):
+    store = open_scenes(scenes)
+    if results := evaluating.evaluate(runs, store, out, partial, overwrite, members, exact, allow_photographs):
         print(evaluation(results))

@@ -15,7 +15,7 @@ def export(
 
     Example: w4s export runs/paper planner.onnx
     """
-    from world4scorer.planner.run import INDEX, WEIGHTS, read_run, trained_on_drawings
+    from world4scorer.planner.run import INDEX, WEIGHTS, read_run, run_caveats, trained_on_drawings
 
     if file.suffix.lower() != ".onnx":
         raise InputError(f"{file} must end in .onnx.")
@@ -26,7 +26,7 @@ def export(
     from world4scorer.planner.onnx_network import metadata
 
     network = load_network(settings, run / WEIGHTS, "cpu", exact=True)
-    export_network(network, metadata(settings, trained_on_drawings(record)), target)
+    export_network(network, metadata(settings, trained_on_drawings(record), run_caveats(record)), target)
     print(file)
 
 

@@ -18,7 +18,6 @@ class Traffic(str, Enum):
 
 
 Scenes = Annotated[Path, Argument(help="A scene store, as written by `w4s prepare`.")]
-Plans = Annotated[Path, Argument(help="An .npz or .json of token -> (8, 3), or a submission.pkl.")]
 MetricOption = Annotated[Metric, Option(help="v1 is PDMS, v2 is EPDMS.")]
 TrafficOption = Annotated[
     Optional[Traffic], Option(help="v2 only. Default: reactive for two-stage splits, else replay.")

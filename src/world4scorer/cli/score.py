@@ -40,7 +40,7 @@ def score(
     seeds = [score_split(store, chosen, metric.value, traffic and traffic.value) for chosen in loaded.chosen]
     results = mean_of_seeds(seeds).with_caveats(loaded.caveats)
 
-    about: dict[str, Any] = {"source": store.source, "left_out": len(tokens) - results.counted}
+    about: dict[str, Any] = {"source": store.source}
     lines = [provenance(store.source, results.counted), split_score(results.summary())]
     if len(seeds) > 1:
         about["seeds"] = [one.summary()["score"] for one in seeds]

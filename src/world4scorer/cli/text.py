@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Optional
 
-from world4scorer.scene.caveats import Caveats
+from world4scorer.scene.caveats import Caveats, evaluation_lines, unused_lines
 
 
 def points(value: Optional[float], bounds: Optional[Sequence[float]] = None, sign: str = "") -> str:
@@ -34,23 +34,27 @@ def provenance(source: Mapping[str, Any], scenes: int) -> str:
         parts.append(f"split {source['split']}")
     if source["cameras"] == "drawn":
         parts.append("drawn cameras")
-    return ", ".join(parts)
+    return ", ".join([*parts, *unused_lines(source)])
 
 
-def origin(source: Mapping[str, Any], scenes: int, left_out: int = 0) -> str:
+def origin(source: Mapping[str, Any], scenes: int) -> str:
     """Where the scenes came from, and which are not among them."""
-    return ", ".join([provenance(source, scenes), *Caveats.of_source(source, left_out).lines()])
+    return ", ".join([provenance(source, scenes), *Caveats.of_source(source).lines()])
 
 
 def split_score(summary: Mapping[str, Any]) -> str:
     """A score with its sub-scores, which in two stages belong to the stages."""
-    lines = [f"{summary['protocol']}: {points(summary['score'], summary['interval'])}"]
-    if "stage_one" not in summary:
-        return "\n".join([*lines, sub_scores(summary["sub_scores"])])
+    headline = f"{summary['protocol']}: {points(summary['score'], summary['interval'])}"
+    parts = _stages(summary) if "stage_one" in summary else [sub_scores(summary["sub_scores"])]
+    return "\n".join([headline, *parts])
+
+
+def _stages(summary: Mapping[str, Any]) -> list[str]:
+    lines = []
     for stage in ("stage_one", "stage_two"):
         score = f"{stage.replace('_', ' ')} {points(summary[stage])}"
         lines.append(f"{score}: {sub_scores(summary[f'{stage}_sub_scores'])}")
-    return "\n".join(lines)
+    return lines
 
 
 def evaluation(results: Mapping[str, Any]) -> str:
@@ -61,8 +65,13 @@ def evaluation(results: Mapping[str, Any]) -> str:
         scores = [points(entry[key], details.get(key, {}).get("interval")) for key in ("pdms", "epdms")]
         rows.append([name, *scores, points(entry.get("epdms_framewise")), points(entry.get("best_in_pool_v1"))])
         protocols.update(summary["protocol"] for summary in details.values())
-    lines = [origin(results["source"], results["scenes"], results["left_out"]), *sorted(protocols, reverse=True)]
-    return "\n".join([*lines, table(rows)] if protocols else lines)
+    lines = [provenance(results["source"], results["scenes"]), *sorted(protocols, reverse=True)]
+    if protocols:
+        lines.append(table(rows))
+    name, first = next(iter(results["planners"].items()))
+    if "stage_one" in first["details"].get("epdms", {}):
+        lines += [f"{name}, {line}" for line in _stages(first["details"]["epdms"])]
+    return "\n".join([*lines, *evaluation_lines(results)])
 
 
 def driving(summary: Mapping[str, Any]) -> str:

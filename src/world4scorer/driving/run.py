@@ -42,6 +42,7 @@ from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.planner.run import weights_digest
 from world4scorer.prepare.sources import TOWN_SOURCE
 from world4scorer.progress import note, track
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.store import INDEX as STORE_INDEX
 from world4scorer.scene.store import STORE, SceneStore, join_stores, save_scenes
 from world4scorer.town import TOWN_VERSION
@@ -60,6 +61,7 @@ class _Wheel:
     digest: str
     settings: dict[str, Any]  # They weight the scores and re-rank, so they decide a drive as the weights do.
     large: bool  # A ViT takes the GPU, or all cores, from one process.
+    caveats: Caveats = NO_CAVEATS
 
     @classmethod
     def of(cls, run: str | Path, aids: Aids) -> _Wheel:
@@ -67,8 +69,9 @@ class _Wheel:
             return cls(None, aids, EXPERT, {}, False)
         if not Path(run).exists():
             raise InputError(f"{run} is neither a run's folder, an exported planner nor `{EXPERT}`.")
-        settings = Planner.load(run, device="cpu").settings
-        return cls(Path(run), aids, weights_digest(Path(run)), settings.changes(), settings.preset.encoder == "dinov2")
+        planner = Planner.load(run, device="cpu")
+        large = planner.settings.preset.encoder == "dinov2"
+        return cls(Path(run), aids, weights_digest(Path(run)), planner.settings.changes(), large, planner.caveats)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -114,7 +117,7 @@ def drive(
         due = {route_id(episode.number): episode.hazard for episode in episodes}
         summary = summarise({record["route_id"]: record for record in records}, due, out)
         about = {"source": TOWN_SOURCE, "driver": Path(run).absolute().name, "job": job, "routes": due}
-        content = {**merged(records, summary), **about, "summary": summary}
+        content = {**merged(records, summary), **about, "summary": summary, "caveats": wheel.caveats.to_json()}
         write_document(out / INDEX, FORMAT, VERSION, content)
     return content
 

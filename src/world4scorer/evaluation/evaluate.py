@@ -27,12 +27,13 @@ from world4scorer.evaluation.folder import (
 from world4scorer.evaluation.intervals import interval
 from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools, pools_key
 from world4scorer.evaluation.results import Results, score_split
-from world4scorer.evaluation.submissions import submit
+from world4scorer.evaluation.submissions import require_whole_split, submit_seeds
 from world4scorer.files import atomic, digest, write_document
 from world4scorer.outputs import open_output
 from world4scorer.planner.run import INDEX as RUN_INDEX
 from world4scorer.progress import note
 from world4scorer.readers.plan_files import write_plans
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.log import METRICS
 from world4scorer.scene.store import SceneStore
 
@@ -47,18 +48,21 @@ def evaluate(
     overwrite: bool = False,
     team: dict[str, str] | None = None,
     exact: bool = False,
+    allow_photographs: bool = False,
 ) -> dict[str, Any]:
     """Evaluate run folders or baselines by name, beside every baseline that applies. Returns `results.json`.
 
-    `exact` keeps the networks in float32.
+    `exact` keeps the networks in float32. `allow_photographs` shows them to runs that know only drawn cameras.
     """
+    if team:
+        require_whole_split(store)
     named = _name(runs, exact)
-    loaded = {name: run for name, run in named.items() if run}
     tokens, pictures = list(store), None
-    if any(run.sees for run in loaded.values()):
+    if any(run and run.sees for run in named.values()):
         tokens, pictures = with_images(store, tokens, partial)
     if team and len(tokens) < len(store):
         raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
+    loaded = {name: run.facing(store, tokens, allow_photographs) for name, run in named.items() if run}
     metrics = common_metrics(store, tokens)
     if metrics:
         recorded = all(store[token].has_human for token in tokens)
@@ -86,22 +90,24 @@ def evaluate(
             for name, entrant in loaded.items() if not output.finished else ():
                 make_pools(entrant, store, tokens, pictures, metrics, out / name / POOLS)
             return {}
-        about = {"source": store.source, "left_out": len(store) - len(tokens)}
+        of_scenes = Caveats.of_source(store.source, left_out=len(store) - len(tokens))
         planners: dict[str, Any] = {}
         scored: dict[str, dict[str, Results]] = {}
-        for name, run in named.items():
-            if run:
-                plans, entry = _run_plans(run, store, tokens, pictures, metrics, out / name)
+        for name in named:
+            if name in loaded:
+                plans, entry = _run_plans(loaded[name], store, tokens, pictures, metrics, out / name)
             else:
                 plans, entry = _baseline_plans(name, store, tokens, metrics), {}
-            scored[name] = _score(plans, store, metrics, out / name, about)
-            planners[name] = {**_headline(scored[name]), **entry}
+            own = loaded[name].caveats if name in loaded else NO_CAVEATS
+            scored[name] = _score(plans, store, metrics, out / name, own)
+            planners[name] = {**_headline(scored[name]), "caveats": (of_scenes | own).to_json(), **entry}
             if team and len(planners) == 1:
-                _submit(out, store, plans, team)
+                _submit(out, store, plans, team, own)
         first, *others = scored
         run_paths = {name: str(run.folder.absolute()) for name, run in loaded.items()}
         content = {
-            **about,
+            "source": store.source,
+            "caveats": of_scenes.to_json(),
             "inputs": {"scenes": str(store.path), "runs": run_paths},
             "scenes": len(tokens),
             "planners": planners,
@@ -114,9 +120,10 @@ def evaluate(
     return content
 
 
-def _submit(out: Path, store: SceneStore, plans: Plans, team: dict[str, str]) -> None:
+def _submit(out: Path, store: SceneStore, plans: Plans, team: dict[str, str], caveats: Caveats) -> None:
+    chosen = plans["epdms" if store.has_second_stage else "pdms"]
     with writing_submission(out) as path:
-        leaderboard = submit(path, store, plans["epdms" if store.has_second_stage else "pdms"], team)
+        leaderboard = submit_seeds(path, store, [chosen], team, caveats)
     note(f"Wrote {path} for the {leaderboard} leaderboard.")
 
 
@@ -166,18 +173,12 @@ def _run_plans(
     metrics: Sequence[str],
     folder: Path,
 ) -> tuple[Plans, dict[str, Any]]:
-    run, planner, _, record, precision = entrant
+    planner, record = entrant.planner, entrant.record
     pools = make_pools(entrant, store, tokens, pictures, metrics, folder / POOLS)
     chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
     with atomic(folder / CHOICES) as temporary:
         np.savez(temporary, tokens=np.array(tokens), **chosen)  # type: ignore[arg-type]
-    trained_on = {*record["data"]["training_logs"], *record["data"]["validation_logs"]}
-    seen = sum(store.entry(token).name in trained_on for token in tokens)
-    if seen:
-        note(f"{run} trained or validated on the logs of {seen} of these {len(tokens)} scenes: its scores show fit.")
-    if not record["finished"]:
-        note(f"{run} has not finished training; these are its weights of step {record.get('chosen_step')}.")
-    entry: dict[str, Any] = {"scenes_seen_in_training": seen, "settings": record["settings"], "precision": precision}
+    entry: dict[str, Any] = {"settings": record["settings"], "precision": entrant.precision}
     entry["training"] = {curve: record[curve] for curve in ("losses", "validation")}
     for metric in metrics:  # With log replay and without extended comfort, which depends on the previous choice.
         truth = 100 * pools[f"true_{metric}"][..., 0].astype(np.float64)
@@ -188,14 +189,15 @@ def _run_plans(
 
 
 def _score(
-    plans: Plans, store: SceneStore, metrics: Sequence[str], folder: Path, about: Mapping[str, Any]
+    plans: Plans, store: SceneStore, metrics: Sequence[str], folder: Path, caveats: Caveats
 ) -> dict[str, Results]:
+    """Save the plans and their scores, both with the planner's own `caveats`."""
     scored = {}
     for key, chosen in plans.items():
-        write_plans(folder / f"{key}.npz", chosen)
+        write_plans(folder / f"{key}.npz", chosen, caveats)
         if SELECTIONS[key][0] in metrics:
-            scored[key] = score_split(store, chosen, SELECTIONS[key][0])
-            scored[key].write(folder / f"{key}.csv", about)
+            scored[key] = score_split(store, chosen, SELECTIONS[key][0]).with_caveats(caveats)
+            scored[key].write(folder / f"{key}.csv", {"source": store.source})
     return scored
 
 

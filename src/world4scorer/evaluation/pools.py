@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from world4scorer.arrays import array_files, fill_arrays
+from world4scorer.cameras.photographs import are_photographs
 from world4scorer.errors import InputError
 from world4scorer.pdm.outcomes import SUB_SCORES
 from world4scorer.pdm.scorer import judge_batch
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run import read_run, weights_digest
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.log import METRICS
 from world4scorer.scene.observation import Observation
 from world4scorer.scene.scene import Scene
@@ -42,6 +44,7 @@ class Entrant(NamedTuple):
     digest: str
     record: dict[str, Any]  # Its run.json.
     precision: str
+    caveats: Caveats = NO_CAVEATS  # Known once it faces its scenes.
 
     @classmethod
     def load(cls, folder: Path, exact: bool = False) -> Entrant:
@@ -54,6 +57,22 @@ class Entrant(NamedTuple):
     @property
     def sees(self) -> bool:
         return self.planner.settings.preset.encoder != "none"
+
+    def facing(self, store: SceneStore, tokens: Sequence[str], allow_photographs: bool) -> Entrant:
+        """Ready for these scenes, with the caveats that hold on them."""
+        planner, data = self.planner, self.record["data"]
+        observations = (observe_for(planner.settings, store[token]) for token in tokens)
+        photographs = False
+        if planner.drawings_only and store.source["cameras"] != "drawn":
+            if allow_photographs:
+                photographs = any(are_photographs(observation.images) for observation in observations)
+                planner = Planner(planner.network, planner.settings, caveats=planner.caveats)
+            else:  # The first scene usually tells, before the output folder is touched. Planning checks the others.
+                planner.check_pictures([next(observations)])
+        trained_on = {*data["training_logs"], *data["validation_logs"]}
+        seen = sum(store.entry(token).name in trained_on for token in tokens)
+        caveats = planner.caveats | Caveats(seen_in_training=seen, photographs=photographs)
+        return self._replace(planner=planner, caveats=caveats)
 
 
 def _precision(network: Any, exact: bool) -> str:
@@ -69,9 +88,14 @@ def _precision(network: Any, exact: bool) -> str:
 def pools_key(
     weights: str, settings: Settings, store: SceneStore, tokens: Sequence[str], *conditions: str | None
 ) -> str:
-    """Names all that pools depend on. `conditions` are the pictures' digest and the precision."""
+    """Names all that pools depend on. `conditions` are from `pool_conditions`."""
     facts = (weights, store.digest, list(tokens), settings.changes(), *conditions)
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def pool_conditions(pictures: str | None, precision: str, caveats: Caveats) -> list[str | None]:
+    """Pools of photographs that had to be allowed are never reused by an evaluation that does not allow them."""
+    return [pictures, precision, "photographs"] if caveats.photographs else [pictures, precision]
 
 
 def pool_files(folder: str) -> list[str]:
@@ -84,7 +108,7 @@ def make_pools(
 ) -> dict[str, np.ndarray]:
     """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
     settings = run.planner.settings
-    key = pools_key(run.digest, settings, store, tokens, pictures, run.precision)
+    key = pools_key(run.digest, settings, store, tokens, *pool_conditions(pictures, run.precision, run.caveats))
     chunk = 8 if settings.preset.encoder == "dinov2" else 64
     load, work = partial(_observe, settings, store, tokens), partial(_pool, run.planner, metrics)
     return fill_arrays(folder, key, len(tokens), work, f"Planning with {run.folder.name}", chunk, load=load)

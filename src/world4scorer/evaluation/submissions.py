@@ -30,18 +30,17 @@ class Check(NamedTuple):
     caveats: Caveats
 
 
-def _expected(store: SceneStore, two_stage: bool) -> dict[str, list[str]]:
+def require_whole_split(store: SceneStore) -> None:
     caveats = Caveats.of_source(store.source)
     if caveats.incomplete:
         gaps = "; ".join(caveats.lines())
         raise InputError(f"A submission needs every scene of its split, and {store.path} is not whole ({gaps}).")
+
+
+def _expected(store: SceneStore, two_stage: bool) -> dict[str, list[str]]:
+    require_whole_split(store)
     stages = [[token for token in store if store[token].synthetic == second] for second in (False, True)]
     return dict(zip(STAGE_KEYS, stages)) if two_stage else {V1_KEY: stages[0]}
-
-
-def submit(path: Path, store: SceneStore, plans: Mapping[str, np.ndarray], team: dict[str, str]) -> str:
-    """`submit_seeds` for one planner's own plans."""
-    return submit_seeds(path, store, [plans], team, Caveats())
 
 
 def submit_seeds(

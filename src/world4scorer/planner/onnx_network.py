@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from world4scorer.errors import InputError
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.settings import Settings
 
 FORMAT, VERSION = "exported planner", "1"
 
 
-def metadata(settings: Settings, trained_on_drawings: bool = False) -> dict[str, str]:
-    about = {"settings": settings.to_json(), "trained_on_drawings": trained_on_drawings}
+def metadata(settings: Settings, trained_on_drawings: bool = False, caveats: Caveats = NO_CAVEATS) -> dict[str, str]:
+    about = {"settings": settings.to_json(), "trained_on_drawings": trained_on_drawings, "caveats": caveats.to_json()}
     return {"format": FORMAT, "version": VERSION, **{name: json.dumps(value) for name, value in about.items()}}
 
 
@@ -36,6 +37,7 @@ class OnnxNetwork:
             raise InputError(f"{path} has format version {about.get('version')}; this release reads version {VERSION}.")
         self.settings = Settings.from_json(json.loads(about["settings"]))
         self.trained_on_drawings = about.get("trained_on_drawings") == "true"
+        self.caveats = Caveats.from_json(json.loads(about.get("caveats", "{}")))
 
     def predict(self, images: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         frames = [

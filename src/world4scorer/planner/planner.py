@@ -15,8 +15,9 @@ from world4scorer.errors import InputError
 from world4scorer.planner.clock import Clock
 from world4scorer.planner.inputs import network_inputs
 from world4scorer.planner.onnx_network import OnnxNetwork
-from world4scorer.planner.run import WEIGHTS, read_run, trained_on_drawings
+from world4scorer.planner.run import WEIGHTS, read_run, run_caveats, trained_on_drawings
 from world4scorer.planner.selection import InertialReranker, utility
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.observation import Observation
 from world4scorer.settings import Settings
 
@@ -54,9 +55,11 @@ class Planner:
         metric: str = "v2",
         rerank: bool | None = None,
         drawings_only: bool = False,
+        caveats: Caveats = NO_CAVEATS,
     ) -> None:
         self.network, self.settings, recipe = network, settings, settings.recipe
         self.drawings_only = drawings_only and settings.preset.encoder != "none"
+        self.caveats = caveats
         self._weights = recipe.weights(metric)
         self._reranker = InertialReranker(recipe.inertia if (metric == "v2" if rerank is None else rerank) else 0.0)
         self._clock = Clock()
@@ -78,14 +81,14 @@ class Planner:
         network: Network
         if Path(run).suffix.lower() == ".onnx":
             network = exported = OnnxNetwork(Path(run), device)
-            settings, drawings = exported.settings, exported.trained_on_drawings
+            settings, drawings, caveats = exported.settings, exported.trained_on_drawings, exported.caveats
         else:
             settings, record = read_run(Path(run))
-            drawings = trained_on_drawings(record)
+            drawings, caveats = trained_on_drawings(record), run_caveats(record)
             from world4scorer.model.checkpoint import load_network
 
             network = load_network(settings, Path(run) / WEIGHTS, device, exact)
-        return cls(network, settings, metric, rerank, drawings_only=drawings and not allow_photographs)
+        return cls(network, settings, metric, rerank, drawings_only=drawings and not allow_photographs, caveats=caveats)
 
     def reset(self) -> None:
         """Forget the previous plans of every drive. A gap of over 0.55 s has that effect on its own drive."""
@@ -100,13 +103,17 @@ class Planner:
 
     def propose(self, observations: Sequence[Observation]) -> Pools:
         images, status = network_inputs(observations, self.settings)
+        self.check_pictures(observations)
+        return Pools(*self.network.predict(images, status))
+
+    def check_pictures(self, observations: Sequence[Observation]) -> None:
         if self.drawings_only and any(are_photographs(observation.images) for observation in observations):
             raise InputError(
                 "This planner was trained on drawn cameras, and these images are photographs, which it would misread. "
                 "Train on photographs, or prepare the scenes with --draw-cameras. "
-                "In Python, Planner.load(run, allow_photographs=True) takes them all the same."
+                "To take them all the same, pass --allow-photographs to `w4s evaluate`, "
+                "or allow_photographs=True to Planner.load."
             )
-        return Pools(*self.network.predict(images, status))
 
     def choose(self, observation: Observation, candidates: np.ndarray, logits: np.ndarray) -> Plan:
         """Pick from one frame's pool. Frames must come in order for re-ranking to apply."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from world4scorer.errors import InputError
 from world4scorer.files import read_document, write_document
+from world4scorer.scene.caveats import Caveats
 from world4scorer.settings import Settings
 
 FORMAT, VERSION = "training run", 1
@@ -28,6 +29,11 @@ def trained_on_drawings(run: dict[str, Any]) -> bool:
     """From the content of `run.json`. The town's pictures are drawn too, although they are stored as files."""
     source = run["data"].get("source", {})
     return source.get("cameras") == "drawn" or source.get("kind") == _TOWN_SOURCE
+
+
+def run_caveats(run: dict[str, Any]) -> Caveats:
+    """Those that hold wherever the run is used, from the content of `run.json`."""
+    return Caveats(unfinished=not run["finished"])
 
 
 def weights_digest(run: Path) -> str:

@@ -171,6 +171,13 @@ def _count_unused(by_unit: list[list[dict[str, Any]]], source: Source) -> dict[s
     return counts
 
 
+def _is_subset(source: Source, tokens: set[str]) -> bool:
+    """Whether the logs that --log chose give only some of the split's scenes. A list of tokens settles that."""
+    if source.split.tokens is None or source.split.max_scenes is not None:
+        return source.omits_logs
+    return not tokens >= source.split.tokens
+
+
 def _merge(
     root: Path,
     target: Path,
@@ -184,9 +191,8 @@ def _merge(
     split, tokens = source.split, {token for about in made for token in about["tokens"]}
     if not tokens:
         frames = split.future_frames + 4
-        raise InputError(
-            f"{root} has no scenes{split.name and ' of ' + split.name}: each needs {frames} frames and a route."
-        )
+        problem = f"{root} has no scenes{split.name and ' of ' + split.name}: each needs {frames} frames and a route."
+        raise InputError(f"{problem} {split.why_scenes_may_be_missed}".rstrip())
     check_crawling([about.get("crawls") for about in made], root)
     groups = [group for group in split.groups if group[0] in tokens or group[1] in tokens]
     grouped = {token for group in groups for token in group_tokens(group)}
@@ -194,10 +200,9 @@ def _merge(
     listed = {*(split.tokens or ()), *((split.synthetic and split.stage_two_tokens) or ())} if whole_split else set()
     missing = sorted(grouped.union(listed, *(about.get("failed", ()) for about in made)) - tokens)
     if missing and not options.partial:
-        raise InputError(
-            f"{root} lacks {len(missing)} scenes of the split {split.name}, such as {missing[0]}. "
-            "Pass --partial to go on without them; results will then say so."
-        )
+        problem = f"{root} lacks {len(missing)} scenes of the split {split.name}, such as {missing[0]}."
+        advice = "Pass --partial to go on without them; results will then say so."
+        raise InputError(" ".join(filter(None, [problem, split.why_scenes_may_be_missed, advice])))
     groups = [group for group in groups if tokens >= group_tokens(group)]
 
     maps = {name: position for position, name in enumerate(dict.fromkeys(about["map"] for about in made))}
@@ -206,6 +211,8 @@ def _merge(
     about: dict[str, Any] = {"kind": source.kind, "split": split.name or None, "cameras": cameras}
     if missing or source.missing_logs:
         about.update(missing_scenes=len(missing), missing_logs=len(source.missing_logs))
+    if options.split and options.logs and _is_subset(source, tokens):
+        about["subset"] = True
     about.update(_count_unused(by_unit, source))
     validation = sorted({entry.name for entry in entries}.intersection(split.validation_logs))
     info = {"source": about, **made_from, "validation_logs": validation, "groups": groups}

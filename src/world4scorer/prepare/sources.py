@@ -57,6 +57,7 @@ class Source(NamedTuple):
     maps: Path | None
     missing_logs: list[str]
     partial: bool
+    omits_logs: bool = False  # Whether --log leaves out logs that the split would take.
 
 
 def find_source(root: Path, options: Options) -> Source:
@@ -70,7 +71,8 @@ def find_source(root: Path, options: Options) -> Source:
         root = given
     if clips := find_clips(root):
         return _clip_source(root, clips, options)
-    split = _split(root, options)
+    whole_split = _split(root, options)
+    split = _narrowed(whole_split, options.logs)
     if cached := sorted(folder for folder in root.glob("*/") if next(folder.glob(CACHE_FILES), None)):
         kind, units, home = "metric cache", [Unit(CACHE, folder, None, "") for folder in cached], root
     else:
@@ -86,7 +88,9 @@ def find_source(root: Path, options: Options) -> Source:
         )
     if split.synthetic and not cached:
         units += _synthetic_units(home, split, options)
-    return Source(kind, units, split, _maps(home, options, required=not cached), missing, options.partial)
+    omits_logs = bool(options.logs) and not set(options.logs).issuperset(whole_split.logs or by_name)
+    maps = _maps(home, options, required=not cached)
+    return Source(kind, units, split, maps, missing, options.partial, omits_logs)
 
 
 def _clip_source(root: Path, clips: list[Path], options: Options) -> Source:
@@ -122,14 +126,14 @@ def _split(root: Path, options: Options) -> Split:
     own = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
     devkit = [options.devkit / DEVKIT_CONFIG] if options.devkit else []
     if options.split:
-        split = read_split(find_split(options.split, own + [config / "common/train_test_split" for config in devkit]))
-    else:
-        split = Split(validation_logs=validation_logs(own + [config / "training" for config in devkit]))
-    if options.logs:
-        if unknown := split.logs is not None and sorted(set(options.logs) - split.logs):
-            raise InputError(f"The split {split.name} has no log {unknown[0]}.")
-        split = replace(split, logs=frozenset(options.logs))
-    return split
+        return read_split(find_split(options.split, own + [config / "common/train_test_split" for config in devkit]))
+    return Split(validation_logs=validation_logs(own + [config / "training" for config in devkit]))
+
+
+def _narrowed(split: Split, logs: Sequence[str]) -> Split:
+    if unknown := split.logs is not None and sorted(set(logs) - split.logs):
+        raise InputError(f"The split {split.name} has no log {unknown[0]}.")
+    return replace(split, logs=frozenset(logs)) if logs else split
 
 
 def _holds_splits(folder: Path) -> bool:

@@ -17,16 +17,17 @@ from world4scorer.files import atomic, read_json
 from world4scorer.readers.pickles import Record, expecting, load_pickle
 from world4scorer.readers.submission import Trajectory, as_submission, as_trajectory, is_submission
 from world4scorer.readers.torch_files import read_state_dict
-from world4scorer.scene.caveats import Caveats
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 
 MAX_BYTES = 1 << 30  # Unpacked.
 _POSE_KEYS = ("poses", "trajectory", "trajectories", "plan", "plans", "candidates", "proposals")
 _UTILITY_KEYS = {"candidates": "utility", "proposals": "pdm_score"}  # As in pool files.
+_CAVEATS_MARK = b"world4scorer_caveats "  # Then JSON. It is the archive's comment, so `np.load` sees only the plans.
 
 
 class PlanFile(NamedTuple):
     seeds: list[dict[str, Trajectory]]  # By token. Only a submission can hold more than one seed.
-    caveats: Caveats = Caveats()
+    caveats: Caveats = NO_CAVEATS
 
 
 def read_plan_file(path: Path) -> PlanFile:
@@ -35,7 +36,7 @@ def read_plan_file(path: Path) -> PlanFile:
     with expecting(path, "a plans file"):
         content = _load(path)
         if not is_submission(content):
-            return PlanFile([_unique(_entries(content), path)])
+            return PlanFile([_unique(_entries(content), path)], _noted_caveats(path))
         submission = as_submission(content, path)
         stages = submission.predictions.values()
         if len({len(seeds) for seeds in stages}) > 1:
@@ -50,9 +51,23 @@ def read_plans(path: Path) -> dict[str, Any]:
     return {token: plan.poses for token, plan in plans.items()}
 
 
-def write_plans(path: Path, plans: Mapping[str, np.ndarray]) -> None:
+def write_plans(path: Path, plans: Mapping[str, np.ndarray], caveats: Caveats = NO_CAVEATS) -> None:
     with atomic(path) as temporary:
         np.savez(temporary, tokens=np.array(list(plans)), poses=np.array(list(plans.values())))
+        if noted := caveats.to_json():
+            with zipfile.ZipFile(temporary, "a") as archive:
+                archive.comment = _CAVEATS_MARK + json.dumps(noted).encode()
+
+
+def _noted_caveats(path: Path) -> Caveats:
+    """Those that `write_plans` was given."""
+    if path.suffix.lower() != ".npz":
+        return NO_CAVEATS
+    with zipfile.ZipFile(path) as archive:
+        comment = archive.comment
+    if not comment.startswith(_CAVEATS_MARK):
+        return NO_CAVEATS
+    return Caveats.from_json(json.loads(comment.removeprefix(_CAVEATS_MARK)))
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:

@@ -30,6 +30,7 @@ from world4scorer.readers.plan_files import read_plans
 from world4scorer.readers.result_files import read_results
 from world4scorer.report.browser import describe, rounded
 from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_charts, training_charts
+from world4scorer.scene.caveats import Caveats, evaluation_lines, unused_lines
 from world4scorer.settings import Recipe, Settings
 from world4scorer.workers import map_in_threads
 
@@ -65,6 +66,7 @@ def _cube(folder: Path) -> dict[str, Any]:
 
 def _drives(folders: Sequence[Path]) -> dict[str, Any]:
     drives = [read_drive(folder) for folder in folders]
+    drives = [{**drive, "caveats": Caveats.from_json(drive.get("caveats", {})).lines()} for drive in drives]
     shown = list(drives[0]["routes"].items())[:ROUTES] if drives else []
     routes = [{**read_route(folders[0] / Path(name).name), "hazard": hazard} for name, hazard in shown]
     return {"drives": drives, "routes": [{**route, "faults": faults(route["record"])} for route in routes]}
@@ -123,9 +125,20 @@ def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) ->
         "title": f"{name} on {store.source.get('split') or store.source['kind']}",
         "name": name,
         "key": key,
+        "caveats": evaluation_lines(results),
+        "unused": unused_lines(results["source"]),
+        "sub_scores": _sub_scores,
     }
     about.update(_analyses(evaluation, results))
     return {**about, "results": results, "generated": generated, "charts": charts, "data": data}
+
+
+def _sub_scores(summary: dict[str, Any]) -> dict[str, dict[str, float | None]]:
+    """By stage, or under "" if there is one. Of two stages, release 0.1 saved only products, which mean nothing."""
+    if "stage_one" not in summary:
+        return {"": summary["sub_scores"]}
+    entries = {"stage one": "stage_one_sub_scores", "stage two": "stage_two_sub_scores"}
+    return {stage: summary[entry] for stage, entry in entries.items() if entry in summary}
 
 
 def _analyses(evaluation: Path, results: dict[str, Any]) -> dict[str, Any]:

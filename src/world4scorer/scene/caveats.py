@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
 
@@ -16,6 +18,7 @@ class Caveats:
     subset: bool = False  # Only some of a split's scenes were asked for.
     seen_in_training: int = 0  # Scenes of logs that the planner trained or validated on.
     unfinished: bool = False  # The planner's training.
+    photographs: bool = False  # Shown to a planner that was trained on drawn cameras.
     no_extended_comfort: bool = False
     derived_headings: bool = False
     doubted_convention: str = ""  # Why the plans look wrong, where the user insisted on them.
@@ -31,11 +34,14 @@ class Caveats:
 
     @classmethod
     def of_result(cls, result: Mapping[str, Any]) -> Caveats:
-        """Those of a saved result. One without the entry "caveats" has them spread over other entries."""
+        """Those of a saved result. Release 0.1 spread them over other entries than "caveats"."""
         if "caveats" in result:
             return cls.from_json(result["caveats"])
         of_scenes = cls.of_source(result.get("source", {}), result.get("left_out", 0))
-        return of_scenes | cls(no_extended_comfort=result.get("extended_comfort_scenes") == 0)
+        return of_scenes | cls(
+            seen_in_training=result.get("scenes_seen_in_training", 0),
+            no_extended_comfort=result.get("extended_comfort_scenes") == 0,
+        )
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Caveats:
@@ -58,17 +64,51 @@ class Caveats:
         """Whether the scenes are fewer than their split has."""
         return bool(self.missing_scenes or self.missing_logs or self.subset)
 
+    @property
+    def of_planner(self) -> Caveats:
+        """Those that stay with the plans, whichever scenes they are scored on."""
+        return replace(self, missing_scenes=0, missing_logs=0, subset=False, no_extended_comfort=False)
+
     def lines(self) -> list[str]:
         """One phrase for each caveat that holds."""
         return [_PHRASES[name].format(value) for name, value in self.to_json().items()]
 
 
+NO_CAVEATS = Caveats()
+
+
+def planner_caveats(evaluation: Mapping[str, Any]) -> dict[str, Caveats]:
+    """All that hold for each planner of an evaluation's `results.json`: of the scenes, its own, and its scores'."""
+    found = {}
+    for name, entry in evaluation["planners"].items():
+        results = [evaluation, entry, *entry["details"].values()]
+        found[name] = reduce(or_, map(Caveats.of_result, results))
+    return found
+
+
+def evaluation_lines(evaluation: Mapping[str, Any]) -> list[str]:
+    """The caveats that all its planners share, and then each one's own after its name."""
+    lines = {name: caveats.lines() for name, caveats in planner_caveats(evaluation).items()}
+    shared = [line for line in next(iter(lines.values())) if all(line in own for own in lines.values())]
+    return shared + [f"{name}: {line}" for name, own in lines.items() for line in own if line not in shared]
+
+
+def unused_lines(source: Mapping[str, Any]) -> list[str]:
+    """What a store's source held that gave no scene. The split is whole without it, so it is no caveat."""
+    return [phrase.format(source[count]) for count, phrase in _UNUSED.items() if source.get(count)]
+
+
+_UNUSED = {
+    "logs_without_scenes": "{:,} logs gave no scene",
+    "second_stage_left_out": "{:,} second-stage scenes are left out",
+}
 _PHRASES = {
     "missing_scenes": "PARTIAL: {:,} scenes are missing or left out",
     "missing_logs": "PARTIAL: {:,} logs are missing",
     "subset": "SUBSET: these are only some of the split's scenes",
     "seen_in_training": "SEEN IN TRAINING: the planner trained or validated on the logs of {:,} scenes",
     "unfinished": "UNFINISHED: the planner has not finished training",
+    "photographs": "PHOTOGRAPHS: the planner was trained on drawn cameras, and was shown photographs",
     "no_extended_comfort": "NO EXTENDED COMFORT: no pairs of adjacent frames were scored, so the weights sum to 14",
     "derived_headings": "DERIVED HEADINGS: the plans had only x and y, so their headings follow the path",
     "doubted_convention": "TAKEN AS GIVEN, although {}",
