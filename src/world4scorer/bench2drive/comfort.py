@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from scipy.signal import savgol_filter
 
 from world4scorer.files import read_json
 from world4scorer.readers.pickles import expecting
@@ -25,6 +24,8 @@ def read_comfort(path: Path) -> float:
 
 def comfort(acceleration: np.ndarray, forward: np.ndarray, right: np.ndarray, yaw_rate: np.ndarray) -> float:
     """From world vectors (steps, 2), and the yaw rate (steps,) as logged. Parity: that is in degrees a second."""
+    from scipy.signal import savgol_filter  # Only now: it takes half a second, which every report would pay.
+
     along, across = (acceleration * forward).sum(axis=1), (acceleration * right).sum(axis=1)
     signals, size = np.array([along, across, np.hypot(*acceleration.T), yaw_rate]), min(len(yaw_rate), BLOCK)
     blocks = signals[:, : len(yaw_rate) // size * size].reshape(4, -1, size)

@@ -108,7 +108,9 @@ def _evaluation(evaluation: Path, tokens: Sequence[str], scenes: Path | None) ->
     note("Drawing the scenes.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PlanWarning)  # A weak planner's odd headings are no matter of convention.
-        browser = map_in_threads(draw, range(len(chosen)))
+        by_log = np.argsort(chosen).tolist()  # A log's scenes share their cameras' rays, of which few are cached.
+        drawn = dict(zip(by_log, map_in_threads(draw, by_log)))
+    browser = [drawn[place] for place in range(len(chosen))]
     calibration = (
         _add_pools(browser, chosen, folder, Settings.from_json(entry["settings"]), key) if "settings" in entry else []
     )
