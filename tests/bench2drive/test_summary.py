@@ -122,6 +122,21 @@ def test_a_malformed_record_is_named_with_its_field(tmp_path, w4s_command, chang
     assert f"the {field} of RouteScenario_1_rep0" in message
 
 
+@pytest.mark.parametrize(
+    ("line", "outcome"),
+    [
+        ("routes_a.json --against routes_b.json", "not of the same routes"),
+        ("two.json --routes one.xml", "does not list their routes: 1"),
+        ("status.json", "the status of RouteScenario_1_rep0"),
+        ("text.json", "the score_route of RouteScenario_1_rep0"),
+    ],
+)
+def test_files_that_are_easy_to_misread(cases, w4s_command, monkeypatch, line, outcome):
+    monkeypatch.chdir(cases / "bench2drive")
+    error, printed = w4s_command("summarise", *line.split())
+    assert outcome in (error or printed)
+
+
 def test_comfort_is_the_share_of_whole_seconds_within_the_limits():
     forward, right = np.tile((0.0, 1.0), (90, 1)), np.tile((-1.0, 0.0), (90, 1))
     along = np.repeat([2.3, 2.5, -4.0, 0.0, 9.0], 20)[:90]

@@ -134,7 +134,7 @@ def test_a_two_stage_score_shows_each_stage_as_the_devkit_does(two_stage, mini, 
 
 
 def test_a_comparison_repeats_every_caveat_of_its_files(store, tmp_path, w4s_command):
-    caveats = Caveats(2, 1, True, 3, True, True, True, "they are odd")
+    caveats = Caveats(2, 1, True, 3, True, True, True, True, "they are odd")
     results = score_split(store, dict.fromkeys("ade", straight()), "v2")
     assert results.caveats == Caveats(missing_scenes=2, no_extended_comfort=True)
     results.write(tmp_path / "a.csv", {})
@@ -142,7 +142,7 @@ def test_a_comparison_repeats_every_caveat_of_its_files(store, tmp_path, w4s_com
     _, text = w4s_command("compare", tmp_path / "a.csv", tmp_path / "b.csv")
     assert "a.csv: PARTIAL: 2 scenes" in text
     assert [line.partition("b.csv: ")[2] for line in text.splitlines() if "b.csv" in line] == caveats.lines()
-    assert len(caveats.lines()) == 8
+    assert len(caveats.lines()) == 9
 
 
 def test_the_first_releases_results_keep_their_caveats(tmp_path):

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import spec_network
 import torch
 from PIL import Image
 
 import world4scorer as w4s
 from world4scorer.arrays import key_of
 from world4scorer.cameras.audit import pictures_digest
+from world4scorer.planner.run import weights_digest
 from world4scorer.readers.submission import TEAM_FIELDS
 
 EVALUATE = "evaluate run scenes --out out"
@@ -140,6 +142,32 @@ def test_a_folder_is_no_output_file_and_a_result_is_not_replaced_by_another_comm
     assert w4s_line(EVALUATE) == 0
     assert "is not a file" in w4s_line("submit out/human/pdms.npz scenes --team team.json --out .")
     assert "is among the results" in w4s_line("score out/human/pdms.npz scenes --out out/pdm_closed/epdms.csv")
+
+
+def test_an_export_replaces_the_older_one_through_a_link_and_never_a_folder(w4s_line):
+    seen = [w4s.observe(scene, (32, 32)) for scene in w4s.open_scenes("scenes").values()]
+    Path("latest.onnx").symlink_to("planner.onnx")
+    assert w4s_line("export spatial-run latest.onnx") == 0
+    assert Path("latest.onnx").is_symlink()
+    logits = w4s.Planner.load("planner.onnx").propose(seen).logits
+    np.testing.assert_allclose(logits, np.load("spatial-run-logits.npy"), atol=1e-4)
+    Path("folder.onnx").mkdir()
+    assert "is not a file" in w4s_line("export run folder.onnx")
+
+
+def test_an_import_is_known_by_its_checkpoint_and_spares_the_users_files(w4s_line):
+    weights, line = spec_network.random_weights(patches=15), "import theirs.pth imported --set image_size=[70,42]"
+    torch.save(weights, "theirs.pth")
+    assert w4s_line(line) == w4s_line(line) == 0
+    first = weights_digest(Path("imported"))
+    Path("imported/notes.txt").write_text("mine")
+
+    torch.save({**weights, "scene_embeds": 2 * weights["scene_embeds"]}, "theirs.pth")
+    assert "other starting weights" in w4s_line(line)
+    assert weights_digest(Path("imported")) == first
+    assert w4s_line(f"{line} --overwrite") == w4s_line(line.replace("imported", "fresh")) == 0
+    assert weights_digest(Path("imported")) == weights_digest(Path("fresh")) != first
+    assert Path("imported/notes.txt").read_text() == "mine"
 
 
 def test_a_report_through_a_link_reaches_its_target(w4s_line):
