@@ -117,6 +117,11 @@ def test_a_log_of_a_split_is_a_subset_and_makes_no_submission(printed, page, w4s
     assert "needs every scene" in w4s_command("evaluate", "run", "one", "--out", "new", "--team", "team.json")[0]
     assert not Path("new").exists()
 
+    index = saved("one/store.json")
+    del index["source"]["subset"]  # As release 0.1 saved it.
+    Path("one/store.json").write_text(json.dumps(index))
+    assert "SUBSET" in printed(f"prepare {mini} one --split two.yaml --log {logs[0]} --draw-cameras --workers 1")
+
 
 def test_a_list_of_tokens_says_whether_a_log_is_the_whole_split(printed, mini, prepared):
     scenes = list(prepared("generated").values())

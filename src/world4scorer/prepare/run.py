@@ -56,7 +56,7 @@ def prepare(
                 _make_shard(parts, source, rank, workers)
             return None
         if output.finished and _holds(target, files):
-            return _relink(SceneStore(target), made_from)
+            return _relink(_mark_subset(SceneStore(target), source), made_from)
         _estimate(source)
         # Each process does its own logs. The first then goes over the others' too, and merges.
         made = _make_shard(parts, source, 0, workers)
@@ -123,6 +123,15 @@ def _image_roots(source: Source) -> list[tuple[str, str | None]]:
     return [(unit.data_split, str(unit.image_root) if unit.image_root else None) for unit in sharing.values()]
 
 
+def _mark_subset(store: SceneStore, source: Source) -> SceneStore:
+    """Release 0.1 did not record that a store is only some of its split."""
+    if store.source.get("subset") or not _is_subset(source, set(store)):
+        return store
+    in_place = {(log.split, log.image_root): log.image_root for log in store.logs}
+    relink_store(store, in_place, {"source": {**store.source, "subset": True}})
+    return SceneStore(store.path)
+
+
 def _relink(store: SceneStore, made_from: dict[str, Any]) -> SceneStore:
     moved = {tuple(old): new for old, (_, new) in zip(store.info["image_roots"], made_from["image_roots"])}
     if all(old == new for (_, old), new in moved.items()):
@@ -173,9 +182,10 @@ def _count_unused(by_unit: list[list[dict[str, Any]]], source: Source) -> dict[s
 
 def _is_subset(source: Source, tokens: set[str]) -> bool:
     """Whether the logs that --log chose give only some of the split's scenes. A list of tokens settles that."""
-    if source.split.tokens is None or source.split.max_scenes is not None:
-        return source.omits_logs
-    return not tokens >= source.split.tokens
+    split = source.split
+    if not (split.name and source.omits_logs):
+        return False
+    return split.tokens is None or not tokens >= split.tokens
 
 
 def _merge(
@@ -211,7 +221,7 @@ def _merge(
     about: dict[str, Any] = {"kind": source.kind, "split": split.name or None, "cameras": cameras}
     if missing or source.missing_logs:
         about.update(missing_scenes=len(missing), missing_logs=len(source.missing_logs))
-    if options.split and options.logs and _is_subset(source, tokens):
+    if _is_subset(source, tokens):
         about["subset"] = True
     about.update(_count_unused(by_unit, source))
     validation = sorted({entry.name for entry in entries}.intersection(split.validation_logs))

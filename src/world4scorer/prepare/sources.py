@@ -57,7 +57,7 @@ class Source(NamedTuple):
     maps: Path | None
     missing_logs: list[str]
     partial: bool
-    omits_logs: bool = False  # Whether --log leaves out logs that the split would take.
+    omits_logs: bool = False  # Whether --log leaves out logs of the split, or may: listed tokens can lie anywhere.
 
 
 def find_source(root: Path, options: Options) -> Source:
@@ -88,7 +88,8 @@ def find_source(root: Path, options: Options) -> Source:
         )
     if split.synthetic and not cached:
         units += _synthetic_units(home, split, options)
-    omits_logs = bool(options.logs) and not set(options.logs).issuperset(whole_split.logs or by_name)
+    has_other_logs = not set(options.logs).issuperset(whole_split.logs or by_name)
+    omits_logs = bool(options.logs) and (has_other_logs or whole_split.tokens is not None)
     maps = _maps(home, options, required=not cached)
     return Source(kind, units, split, maps, missing, options.partial, omits_logs)
 
