@@ -35,7 +35,8 @@ def test_no_pairs_is_reported_and_the_protocol_is_named(store, tmp_path, w4s_com
     assert "no pairs of adjacent frames" in text
     summary = json.loads((tmp_path / "out.summary.json").read_text())
     assert "human-filter fix" in summary["protocol"]
-    assert (summary["score"], summary["left_out"], summary["source"]["kind"]) == (pytest.approx(100), 2, "own data")
+    assert (summary["score"], summary["source"]["kind"]) == (pytest.approx(100), "own data")
+    assert summary["caveats"]["missing_scenes"] == 2
 
 
 @pytest.mark.parametrize(("plan", "message"), [(straight() * np.nan, "holds nan"), (straight()[:6], "(6, 3)")])
@@ -133,7 +134,7 @@ def test_a_two_stage_score_shows_each_stage_as_the_devkit_does(two_stage, mini, 
 
 
 def test_a_comparison_repeats_every_caveat_of_its_files(store, tmp_path, w4s_command):
-    caveats = Caveats(2, 1, True, 3, True, True, True, "they are odd")
+    caveats = Caveats(2, 1, True, 3, True, True, True, True, "they are odd")
     results = score_split(store, dict.fromkeys("ade", straight()), "v2")
     assert results.caveats == Caveats(missing_scenes=2, no_extended_comfort=True)
     results.write(tmp_path / "a.csv", {})
@@ -141,7 +142,7 @@ def test_a_comparison_repeats_every_caveat_of_its_files(store, tmp_path, w4s_com
     _, text = w4s_command("compare", tmp_path / "a.csv", tmp_path / "b.csv")
     assert "a.csv: PARTIAL: 2 scenes" in text
     assert [line.partition("b.csv: ")[2] for line in text.splitlines() if "b.csv" in line] == caveats.lines()
-    assert len(caveats.lines()) == 8
+    assert len(caveats.lines()) == 9
 
 
 def test_the_first_releases_results_keep_their_caveats(tmp_path):

@@ -56,7 +56,7 @@ def prepare(
                 _make_shard(parts, source, rank, workers)
             return None
         if output.finished and _holds(target, files):
-            return _relink(SceneStore(target), made_from)
+            return _relink(_mark_subset(SceneStore(target), source), made_from)
         _estimate(source)
         # Each process does its own logs. The first then goes over the others' too, and merges.
         made = _make_shard(parts, source, 0, workers)
@@ -123,6 +123,15 @@ def _image_roots(source: Source) -> list[tuple[str, str | None]]:
     return [(unit.data_split, str(unit.image_root) if unit.image_root else None) for unit in sharing.values()]
 
 
+def _mark_subset(store: SceneStore, source: Source) -> SceneStore:
+    """Release 0.1 did not record that a store is only some of its split."""
+    if store.source.get("subset") or not _is_subset(source, set(store)):
+        return store
+    in_place = {(log.split, log.image_root): log.image_root for log in store.logs}
+    relink_store(store, in_place, {"source": {**store.source, "subset": True}})
+    return SceneStore(store.path)
+
+
 def _relink(store: SceneStore, made_from: dict[str, Any]) -> SceneStore:
     moved = {tuple(old): new for old, (_, new) in zip(store.info["image_roots"], made_from["image_roots"])}
     if all(old == new for (_, old), new in moved.items()):
@@ -171,6 +180,14 @@ def _count_unused(by_unit: list[list[dict[str, Any]]], source: Source) -> dict[s
     return counts
 
 
+def _is_subset(source: Source, tokens: set[str]) -> bool:
+    """Whether the logs that --log chose give only some of the split's scenes. A list of tokens settles that."""
+    split = source.split
+    if not (split.name and source.omits_logs):
+        return False
+    return split.tokens is None or not tokens >= split.tokens
+
+
 def _merge(
     root: Path,
     target: Path,
@@ -184,9 +201,8 @@ def _merge(
     split, tokens = source.split, {token for about in made for token in about["tokens"]}
     if not tokens:
         frames = split.future_frames + 4
-        raise InputError(
-            f"{root} has no scenes{split.name and ' of ' + split.name}: each needs {frames} frames and a route."
-        )
+        problem = f"{root} has no scenes{split.name and ' of ' + split.name}: each needs {frames} frames and a route."
+        raise InputError(f"{problem} {split.why_scenes_may_be_missed}".rstrip())
     check_crawling([about.get("crawls") for about in made], root)
     groups = [group for group in split.groups if group[0] in tokens or group[1] in tokens]
     grouped = {token for group in groups for token in group_tokens(group)}
@@ -194,10 +210,9 @@ def _merge(
     listed = {*(split.tokens or ()), *((split.synthetic and split.stage_two_tokens) or ())} if whole_split else set()
     missing = sorted(grouped.union(listed, *(about.get("failed", ()) for about in made)) - tokens)
     if missing and not options.partial:
-        raise InputError(
-            f"{root} lacks {len(missing)} scenes of the split {split.name}, such as {missing[0]}. "
-            "Pass --partial to go on without them; results will then say so."
-        )
+        problem = f"{root} lacks {len(missing)} scenes of the split {split.name}, such as {missing[0]}."
+        advice = "Pass --partial to go on without them; results will then say so."
+        raise InputError(" ".join(filter(None, [problem, split.why_scenes_may_be_missed, advice])))
     groups = [group for group in groups if tokens >= group_tokens(group)]
 
     maps = {name: position for position, name in enumerate(dict.fromkeys(about["map"] for about in made))}
@@ -206,6 +221,8 @@ def _merge(
     about: dict[str, Any] = {"kind": source.kind, "split": split.name or None, "cameras": cameras}
     if missing or source.missing_logs:
         about.update(missing_scenes=len(missing), missing_logs=len(source.missing_logs))
+    if _is_subset(source, tokens):
+        about["subset"] = True
     about.update(_count_unused(by_unit, source))
     validation = sorted({entry.name for entry in entries}.intersection(split.validation_logs))
     info = {"source": about, **made_from, "validation_logs": validation, "groups": groups}
