@@ -16,7 +16,7 @@ from roads import straight, swerve
 
 import world4scorer as w4s
 from world4scorer.cameras.rig import project
-from world4scorer.planner.run import read_run
+from world4scorer.planner.run import read_run, weights_digest
 from world4scorer.prepare.run import prepare
 from world4scorer.prepare.sources import Options
 from world4scorer.readers.carla import LINCOLN
@@ -173,7 +173,7 @@ def test_the_preset_trains_in_two_stages(scenes, tmp_path, w4s_command):
     assert len(stamps) == 1
     (first, _), (second, record) = read_run(tmp_path / "route-blind"), read_run(tmp_path)
     assert (first.recipe.route_point_m, second.recipe.route_point_m, record["finished"]) == (0, 20, True)
-    assert "start" in record["data"]
+    assert record["data"]["first_stage"] == weights_digest(tmp_path / "route-blind")
 
 
 class Hostile:

@@ -182,6 +182,11 @@ def test_it_trains_with_the_other_encoders(town_scenes, tmp_path, monkeypatch, e
     assert ((layout[0] - layout[1]).abs().max() > 1e-5) == (encoder == "dinov2")
 
 
+def test_it_says_nothing_of_future_targets_which_it_does_not_use(town_scenes, tmp_path, capsys):
+    train(town_scenes, tmp_path, make_settings("tiny", "spatial", steps=1, batch=2), ["none"])
+    assert "uture" not in capsys.readouterr().err.replace(str(tmp_path), "")
+
+
 def test_a_run_cannot_start_from_another_kind_of_network(town_scenes, spatial, tmp_path):
     with pytest.raises(w4s.InputError, match="driving cannot start from"):
         train(town_scenes, tmp_path / "new", make_settings("tiny", "driving"), start=spatial)
