@@ -6,7 +6,7 @@ BIN := .venv/bin
 OLD_PACKAGES := numpy==1.23.4 numba scipy shapely psutil pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
 # The lower bounds of pyproject.toml, which are also what a NAVSIM environment has.
 OLD_TORCH := torch==2.0.1 torchvision==0.15.2 pytorch-lightning==2.2.1 timm==1.0.3 tensorboardX
-SCORER_TESTS := tests/parity tests/scene tests/pdm tests/readers tests/prepare tests/evaluation/test_results.py \
+SCORER_TESTS := tests/parity tests/scene tests/pdm tests/formats tests/prepare tests/evaluation/test_results.py \
 	tests/evaluation/test_plans.py
 
 .PHONY: demo test test-old

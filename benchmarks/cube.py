@@ -25,8 +25,8 @@ from world4scorer.cube.heads import HEADS
 from world4scorer.cube.lewm import LeWM, sigreg
 from world4scorer.cube.search import Search, cost
 from world4scorer.cube.settings import PRESETS
-from world4scorer.foreign_weights import read_foreign
 from world4scorer.model.encoder import normalise
+from world4scorer.model.foreign_weights import read_foreign
 
 
 def peer(name):

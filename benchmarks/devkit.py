@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
 
 

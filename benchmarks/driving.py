@@ -16,12 +16,12 @@ import world4scorer as w4s
 from world4scorer.bench2drive.server import write_agent
 from world4scorer.bench2drive.summary import summarise
 from world4scorer.cli.text import driving
-from world4scorer.driver.driver import Aids
-from world4scorer.driving.episode import Episode
-from world4scorer.driving.folder import read_drive
-from world4scorer.driving.pilot import Pilot
+from world4scorer.closed_loop.episode import Episode
+from world4scorer.closed_loop.folder import read_drive
+from world4scorer.closed_loop.pilot import Pilot
+from world4scorer.formats.carla import LINCOLN
 from world4scorer.model.precision import torch_threads
-from world4scorer.readers.carla import LINCOLN
+from world4scorer.planner.driver import Aids
 from world4scorer.scene.map import nearest_vertex
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

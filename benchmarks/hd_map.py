@@ -76,7 +76,7 @@ def write(path, roads):
 
 
 def read(path):
-    from world4scorer.readers.carla_map import read_lane_points
+    from world4scorer.formats.bench2drive_map import read_lane_points
 
     start = time.perf_counter()
     points = read_lane_points(path)

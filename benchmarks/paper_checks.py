@@ -12,10 +12,10 @@ import numpy as np
 
 import world4scorer as w4s
 from world4scorer.cameras.views import read_image
+from world4scorer.formats.navsim_logs import CAMERA_NAMES
 from world4scorer.model.network import World4Scorer
-from world4scorer.model.teacher import Teacher
-from world4scorer.readers.navsim_logs import CAMERA_NAMES
 from world4scorer.settings import make_settings
+from world4scorer.training.teacher import Teacher
 
 
 def main():

@@ -19,12 +19,12 @@ from world4scorer.doctor.examination import examine
 from world4scorer.doctor.sample import make_photographs
 from world4scorer.doctor.text import as_text
 from world4scorer.doctor.trials import median_seconds, random_network, try_planning
+from world4scorer.formats.navsim_logs import CAMERA_NAMES
+from world4scorer.jobs.workers import usable_cores
 from world4scorer.model.network import Seen
 from world4scorer.model.precision import best_device, half_precision
-from world4scorer.readers.navsim_logs import CAMERA_NAMES
 from world4scorer.settings import make_settings
 from world4scorer.training import losses
-from world4scorer.workers import usable_cores
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 DEVICE, SETTINGS = best_device(), make_settings("paper")

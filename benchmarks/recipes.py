@@ -11,9 +11,9 @@ from scipy.stats import t as student
 
 import world4scorer as w4s
 from world4scorer.evaluation.intervals import interval
-from world4scorer.files import read_json
-from world4scorer.readers.plan_files import read_plans
-from world4scorer.readers.result_files import read_results
+from world4scorer.formats.navsim_results import read_results
+from world4scorer.formats.plan_files import read_plans
+from world4scorer.jobs.files import read_json
 
 
 def measures(folder, key, scenes):

@@ -18,9 +18,9 @@ import shapely
 from scorer import preparing
 
 import world4scorer as w4s
-from world4scorer.readers import nuplan_map
-from world4scorer.readers.pickles import load_pickle
-from world4scorer.readers.plan_files import write_plans
+from world4scorer.formats import nuplan_map
+from world4scorer.formats.pickles import load_pickle
+from world4scorer.formats.plan_files import write_plans
 from world4scorer.scene.map import LANE
 from world4scorer.town.layout import _ForOldNumpy, map_rows, write_map
 

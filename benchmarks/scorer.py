@@ -10,10 +10,10 @@ from devkit import arguments, prepare_test_split, run_devkit
 from differential import random_plans
 
 import world4scorer as w4s
+from world4scorer.formats.navsim_logs import read_log
+from world4scorer.formats.navsim_splits import Split
 from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.route import Router
-from world4scorer.readers.navsim_logs import read_log
-from world4scorer.readers.splits import Split
 
 
 def seconds(work, items, repeats=7, clock=time.process_time):

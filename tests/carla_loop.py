@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from world4scorer.driver.controller import Control
+from world4scorer.planner.controller import Control
 
 PYTHON = Path(__file__).parents[1] / ".venv-carla/bin/python"
 SAVE_NAME = "RouteScenario_7_rep0_Town12"

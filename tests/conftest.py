@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -10,20 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from world4scorer.driving.run import EXPERT, drive
+from world4scorer.closed_loop.drive import EXPERT, drive
 from world4scorer.evaluation.evaluate import evaluate
 from world4scorer.evaluation.folder import INDEX
-from world4scorer.files import atomic
-from world4scorer.outputs import JobRecord, Kind, open_output, read_earlier_index
-from world4scorer.prepare.run import prepare
+from world4scorer.jobs.files import atomic
+from world4scorer.jobs.outputs import JobRecord, Kind, open_output, read_earlier_index
+from world4scorer.jobs.progress import note
+from world4scorer.jobs.workers import head_start, usable_cores
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import MARKER as TOWN_MARKER
 from world4scorer.prepare.sources import Options
-from world4scorer.progress import note
 from world4scorer.report.page import write_report
 from world4scorer.settings import Settings
 from world4scorer.town.dataset import TownPlan, make_towns
 from world4scorer.training.run import train
-from world4scorer.workers import head_start, usable_cores
 
 REPORT = "report.html"
 # Each stage guards its own folder. The demo also lists the first file of the first, so as to be guarded from the start.

@@ -20,7 +20,7 @@ from numba.core import config, event
 from numba.core.caching import IndexDataCacheFile
 from numba.extending import register_jitable
 
-from world4scorer.progress import note
+from world4scorer.jobs.progress import note
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent

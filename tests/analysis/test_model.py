@@ -13,13 +13,13 @@ from torch.nn import functional
 import world4scorer as w4s
 from world4scorer.analysis import decoder, jacobians
 from world4scorer.analysis.ablations import anchors, labels
+from world4scorer.analysis.analyze import analyze
 from world4scorer.analysis.geometry import separation
 from world4scorer.analysis.pool import from_evaluation
-from world4scorer.analysis.run import analyze
 from world4scorer.analysis.visualiser import likeness
 from world4scorer.evaluation.evaluate import evaluate
 from world4scorer.model.network import Seen, World4Scorer
-from world4scorer.planner.run import read_run
+from world4scorer.planner.run_files import read_run
 from world4scorer.settings import make_settings
 from world4scorer.training.losses import future_loss, score_loss, shuffled
 

@@ -12,6 +12,7 @@ from roads import car, road, straight
 from scipy.stats import somersd
 
 import world4scorer as w4s
+from world4scorer.analysis.analyze import analyze
 from world4scorer.analysis.chains import RERANKED, follow
 from world4scorer.analysis.finding import Claim, Estimator, Row
 from world4scorer.analysis.history import history
@@ -20,13 +21,12 @@ from world4scorer.analysis.objectives import epdms, objectives, split_gap
 from world4scorer.analysis.ordering import ordered_pairs
 from world4scorer.analysis.pool import from_evaluation, from_file, pick
 from world4scorer.analysis.reassignment import derangements, reassignment
-from world4scorer.analysis.run import analyze
 from world4scorer.analysis.taxonomy import classify, taxonomy
 from world4scorer.evaluation.evaluate import evaluate
 from world4scorer.evaluation.results import score_split
+from world4scorer.formats.plan_files import read_plans
 from world4scorer.model.network import Seen
 from world4scorer.pdm.outcomes import SUB_SCORES
-from world4scorer.readers.plan_files import read_plans
 
 CRUISE, BRAKE, OFF_ROAD = straight(10), straight(10, -2), straight(10) + np.array([0, -6, 0])
 

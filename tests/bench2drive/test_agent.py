@@ -9,10 +9,10 @@ from scripted import follower
 import world4scorer as w4s
 from world4scorer.bench2drive.comfort import read_comfort
 from world4scorer.bench2drive.server import write_agent
-from world4scorer.driver.driver import Aids
-from world4scorer.driving.episode import Episode
-from world4scorer.driving.pilot import Pilot
-from world4scorer.readers.carla import LINCOLN
+from world4scorer.closed_loop.episode import Episode
+from world4scorer.closed_loop.pilot import Pilot
+from world4scorer.formats.carla import LINCOLN
+from world4scorer.planner.driver import Aids
 
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs Python 3.8 with carla: `make .venv-carla/installed`")
 LEFT_TURN = Episode("validation", 1, 4)

@@ -16,10 +16,10 @@ from roads import straight, swerve
 
 import world4scorer as w4s
 from world4scorer.cameras.rig import project
-from world4scorer.planner.run import read_run, weights_digest
-from world4scorer.prepare.run import prepare
+from world4scorer.formats.carla import LINCOLN
+from world4scorer.planner.run_files import read_run, weights_digest
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
-from world4scorer.readers.carla import LINCOLN
 
 NAME, Z = "ParkedObstacle_Town12_Route7_Weather3", 360.0
 COLOURS = {"rgb_front": 40, "rgb_back": 100, "rgb_front_left": 160, "rgb_front_right": 220}

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from numpy.lib import format as npy
 
 import world4scorer as w4s
+from world4scorer.formats import point_pickles
+from world4scorer.formats.bench2drive_map import read_lane_points
+from world4scorer.formats.point_pickles import PointRun, stream_object_array
 from world4scorer.prepare.clips import clips_with_maps
-from world4scorer.readers import point_pickles
-from world4scorer.readers.carla_map import read_lane_points
-from world4scorer.readers.point_pickles import PointRun, stream_object_array
 
 
 def lane(y, count, half_width_m=1.5, junction_from=math.inf):

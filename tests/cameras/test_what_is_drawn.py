@@ -13,9 +13,9 @@ from roads import car, road, straight, strip
 import world4scorer as w4s
 from world4scorer.cameras.photographs import are_photographs
 from world4scorer.cameras.views import read_image
-from world4scorer.driver.driver import _as_stored
 from world4scorer.evaluation.evaluate import evaluate
-from world4scorer.prepare.run import prepare
+from world4scorer.planner.driver import _as_stored
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
 
 SIZE = (320, 180)

@@ -17,17 +17,17 @@ pytest.importorskip("ogbench", reason="needs the extra `cube`")
 import h5py
 import hdf5plugin
 
-from world4scorer.arrays import open_arrays
 from world4scorer.cli.text import manipulation
 from world4scorer.cube.episodes import collect, split
+from world4scorer.cube.experiment import run_cube
 from world4scorer.cube.lewm import LeWM
 from world4scorer.cube.pretraining import Clips
 from world4scorer.cube.protocol import Played, do_nothing, planner, play
 from world4scorer.cube.released import read_dataset
-from world4scorer.cube.run import run_cube
 from world4scorer.cube.search import Search
 from world4scorer.cube.settings import CUBE, cube_settings
 from world4scorer.cube.simulator import Simulator, simulator
+from world4scorer.jobs.arrays import open_arrays
 from world4scorer.model.checkpoint import load_tensors
 
 SMALL = [
@@ -138,8 +138,8 @@ def test_each_arm_gets_its_own_verdicts_and_the_earliest_best_weight_wins(finish
         success = {None: policy is do_nothing, 0.0: seed == 1, 0.5: False, 1.0: True, 2.0: True}[weight]
         return Played(success, np.zeros((1, 21)))
 
-    monkeypatch.setattr("world4scorer.cube.run.play", verdict)
-    monkeypatch.setattr("world4scorer.cube.run.write_clip", lambda *_: None)
+    monkeypatch.setattr("world4scorer.cube.experiment.play", verdict)
+    monkeypatch.setattr("world4scorer.cube.experiment.write_clip", lambda *_: None)
     out, settings = shutil.copytree(finished, tmp_path / "cube"), replace(SETTINGS, weights=(0.5, 1, 2))
     kept = {name: (out / name).stat().st_mtime_ns for name in ("world-model.safetensors", "replays/places_m.npy")}
     found = run_cube(out, settings, overwrite=True)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import world4scorer as w4s
-from world4scorer.arrays import open_arrays
 from world4scorer.evaluation.evaluate import evaluate
-from world4scorer.prepare.run import prepare
+from world4scorer.formats.plan_files import read_plans
+from world4scorer.jobs.arrays import open_arrays
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
-from world4scorer.readers.plan_files import read_plans
 
 
 def test_an_evaluation_is_what_the_planner_and_the_scorer_give(run, town_scenes, tmp_path, w4s_command):

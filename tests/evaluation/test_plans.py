@@ -14,11 +14,11 @@ import world4scorer as w4s
 from world4scorer.evaluation.conventions import heading_mistake, likely_mistake
 from world4scorer.evaluation.plans import usable_plans
 from world4scorer.evaluation.sampling import path_headings
-from world4scorer.prepare.run import prepare
+from world4scorer.formats.navsim_results import read_results
+from world4scorer.formats.navsim_submission import TEAM_FIELDS, Trajectory
+from world4scorer.formats.plan_files import read_plan_file, read_plans, write_plans
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
-from world4scorer.readers.plan_files import read_plan_file, read_plans, write_plans
-from world4scorer.readers.result_files import read_results
-from world4scorer.readers.submission import TEAM_FIELDS, Trajectory
 
 
 @pytest.fixture(scope="module")

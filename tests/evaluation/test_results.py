@@ -10,8 +10,8 @@ import world4scorer as w4s
 from world4scorer.evaluation.compare import compare
 from world4scorer.evaluation.intervals import interval
 from world4scorer.evaluation.results import score_split
-from world4scorer.readers.plan_files import write_plans
-from world4scorer.readers.submission import TEAM_FIELDS, V1_KEY, Submission, Trajectory, write_submission
+from world4scorer.formats.navsim_submission import TEAM_FIELDS, V1_KEY, Submission, Trajectory, write_submission
+from world4scorer.formats.plan_files import write_plans
 from world4scorer.scene.caveats import Caveats
 
 

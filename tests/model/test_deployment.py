@@ -12,10 +12,10 @@ import torch
 from PIL import Image
 
 import world4scorer as w4s
+from world4scorer.formats.torch_files import read_state_dict
 from world4scorer.model.encoder import _attend
-from world4scorer.readers.torch_files import read_state_dict
+from world4scorer.planner.released import import_checkpoint
 from world4scorer.settings import make_settings
-from world4scorer.training.released import import_checkpoint
 
 SMALL = make_settings("paper", image_size=(70, 42))
 

@@ -7,8 +7,8 @@ from world4scorer.cameras.views import read_image
 from world4scorer.model.blocks import Attention
 from world4scorer.model.encoder import DinoEncoder, make_backbone
 from world4scorer.model.network import Seen, World4Scorer
-from world4scorer.model.teacher import Teacher
 from world4scorer.settings import make_settings
+from world4scorer.training.teacher import Teacher
 
 SMALL_PAPER = make_settings("paper", image_size=(56, 28), dropout=0.0, drop_path=0.0)
 

@@ -4,8 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from world4scorer.arrays import fill_arrays, open_arrays
 from world4scorer.errors import InputError
+from world4scorer.jobs.arrays import fill_arrays, open_arrays
 
 SQUARES = np.arange(10) ** 2
 
@@ -26,7 +26,7 @@ def interrupted_at(start, starts):
 
 @pytest.mark.parametrize("release_0_1", [False, True])
 def test_long_arrays_resume(tmp_path, monkeypatch, release_0_1):
-    monkeypatch.setattr("world4scorer.arrays._SAVE_EVERY_S", -1)
+    monkeypatch.setattr("world4scorer.jobs.arrays._SAVE_EVERY_S", -1)
     work = interrupted_at(6, starts := [])
     with pytest.raises(KeyboardInterrupt):
         fill_arrays(tmp_path, "key", 10, work, "test", 3, 1)

@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 import world4scorer as w4s
-from world4scorer.arrays import key_of
 from world4scorer.cameras.audit import pictures_digest
-from world4scorer.planner.run import weights_digest
-from world4scorer.readers.submission import TEAM_FIELDS
+from world4scorer.formats.navsim_submission import TEAM_FIELDS
+from world4scorer.jobs.arrays import key_of
+from world4scorer.planner.run_files import weights_digest
 
 EVALUATE = "evaluate run scenes --out out"
 

@@ -10,7 +10,7 @@ from PIL import Image
 from roads import road, straight
 
 import world4scorer as w4s
-from world4scorer.readers.submission import TEAM_FIELDS
+from world4scorer.formats.navsim_submission import TEAM_FIELDS
 
 SEEN = "SEEN IN TRAINING: the planner trained or validated on the logs of 4 scenes"
 UNFINISHED = "UNFINISHED: the planner has not finished training"

@@ -10,7 +10,7 @@ from bench2drive.test_clips import clips  # noqa: F401 (a fixture)
 
 import world4scorer as w4s
 from world4scorer.prepare import parts
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options, find_source
 
 
@@ -32,7 +32,7 @@ def test_an_annotation_rewritten_in_place_is_other_scenes(clips, tmp_path):  # n
 def test_a_part_that_a_power_cut_damaged_is_made_again(dataset, tmp_path, monkeypatch, suffix):
     whole = prepare(dataset, tmp_path / "whole", workers=1)
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("world4scorer.prepare.run.write_store", None)
+        patch.setattr("world4scorer.prepare.prepare.write_store", None)
         prepare(dataset, tmp_path / "resumed", workers=1)
     (folder,) = tmp_path.glob("resumed/.parts-*")
     for path in {min(folder.glob(f"*.{suffix}")), max(folder.glob("*.note"))}:

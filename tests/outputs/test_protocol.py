@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from world4scorer import outputs, progress
-from world4scorer.cluster import Place, place
 from world4scorer.errors import InputError
-from world4scorer.files import atomic, locked
-from world4scorer.outputs import Interrupted, Kind, open_output, output_file
+from world4scorer.jobs import outputs, progress
+from world4scorer.jobs.cluster import Place, place
+from world4scorer.jobs.files import atomic, locked
+from world4scorer.jobs.outputs import Interrupted, Kind, open_output, output_file
 
 KIND = Kind("poem", "verses", lambda _: None)
 LAUNCHED = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}
@@ -99,7 +99,7 @@ def test_a_record_cannot_list_files_outside_its_folder(tmp_path):
 
 
 def test_the_commands_own_log_may_lie_in_its_folder(tmp_path):
-    code = "import sys, pathlib, world4scorer.outputs as o\n"
+    code = "import sys, pathlib, world4scorer.jobs.outputs as o\n"
     code += "with o.open_output(pathlib.Path(sys.argv[1]), o.Kind('a', 'b', lambda _: None), {}, []): print('in')"
     with (tmp_path / "job.log").open("w") as log:
         subprocess.run([sys.executable, "-c", code, tmp_path], stdout=log, check=True)
@@ -171,7 +171,7 @@ def test_without_flock_a_killed_jobs_lock_is_named(tmp_path, monkeypatch):
 
 
 def test_a_long_wait_names_its_lock(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("world4scorer.files._QUIET_WAIT_S", 0)
+    monkeypatch.setattr("world4scorer.jobs.files._QUIET_WAIT_S", 0)
 
     def take():
         with locked(tmp_path / "a.lock"):

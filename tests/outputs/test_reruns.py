@@ -18,7 +18,7 @@ from PIL import Image
 
 import world4scorer as w4s
 from world4scorer.model.checkpoint import load_tensors, save_tensors
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
 
 STORED = Path(__file__).parents[1] / "stored/version-1"

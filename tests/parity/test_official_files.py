@@ -10,12 +10,12 @@ import pytest
 from parity.test_official_outputs import assert_official
 
 from world4scorer.errors import InputError
+from world4scorer.formats.navsim_submission import TEAM_FIELDS, read_submission, write_submission
+from world4scorer.formats.plan_files import read_plans, write_plans
 from world4scorer.pdm import rollout
 from world4scorer.prepare.cache_check import check_crawling, check_reference
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
-from world4scorer.readers.plan_files import read_plans, write_plans
-from world4scorer.readers.submission import TEAM_FIELDS, read_submission, write_submission
 from world4scorer.scene.store import open_scenes
 
 

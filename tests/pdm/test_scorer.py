@@ -158,5 +158,5 @@ def test_other_conventions_draw_a_warning(scene, factors, cause):
 
 def test_scoring_and_planning_parts_import_without_torch_or_sumo():
     blocked = "import sys; sys.modules.update(torch=None, libsumo=None, sumo=None, sumolib=None)"
-    parts = "import world4scorer as w, world4scorer.bank, world4scorer.evaluation.evaluate; w.score, w.Planner"
+    parts = "import world4scorer as w, world4scorer.training.bank, world4scorer.evaluation.evaluate; w.score, w.Planner"
     subprocess.run([sys.executable, "-c", f"{blocked}; {parts}"], check=True)

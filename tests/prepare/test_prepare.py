@@ -9,16 +9,16 @@ import shapely
 from roads import car, road, strip
 
 import world4scorer as w4s
-from world4scorer.files import exclusive
+from world4scorer.formats.navsim_submission import TEAM_FIELDS, read_submission
+from world4scorer.formats.pickles import load_pickle
+from world4scorer.jobs.files import exclusive
 from world4scorer.prepare import parts
 from world4scorer.prepare.assemble import assemble
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
-from world4scorer.readers.drive import Drive, Frame, Moment
-from world4scorer.readers.map_builder import Feature, build_map
-from world4scorer.readers.pickles import load_pickle
-from world4scorer.readers.submission import TEAM_FIELDS, read_submission
+from world4scorer.scene.drive import Drive, Frame, Moment
 from world4scorer.scene.map import ROADBLOCK
+from world4scorer.scene.map_builder import Feature, build_map
 
 
 @pytest.fixture

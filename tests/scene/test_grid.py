@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from numba import njit
 
 from world4scorer.errors import InputError
-from world4scorer.readers.map_builder import Feature, Shapes, build_map
 from world4scorer.scene.grid import holds, locate
 from world4scorer.scene.map import ROADBLOCK
+from world4scorer.scene.map_builder import Feature, Shapes, build_map
 
 
 @njit

@@ -4,7 +4,7 @@ import pytest
 from roads import road
 
 import world4scorer as w4s
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
 from world4scorer.scene.store import group_tokens
 

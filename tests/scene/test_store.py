@@ -8,7 +8,7 @@ import pytest
 from roads import car, road, straight, strip
 
 import world4scorer as w4s
-from world4scorer.files import exclusive
+from world4scorer.jobs.files import exclusive
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import pytest
 
 import world4scorer as w4s
 from world4scorer.evaluation.submissions import submit_seeds
-from world4scorer.readers.plan_files import read_plans
-from world4scorer.readers.splits import read_split
+from world4scorer.formats.navsim_splits import read_split
+from world4scorer.formats.plan_files import read_plans
 from world4scorer.scene.caveats import NO_CAVEATS
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "12"))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import world4scorer as w4s
-from world4scorer.arrays import open_arrays
+from world4scorer.jobs.arrays import open_arrays
 
 
 def test_scenes_score_as_they_did(stored):

@@ -10,11 +10,11 @@ import pytest
 import shapely
 
 import world4scorer as w4s
-from world4scorer.prepare.run import prepare
+from world4scorer.formats.navsim_logs import read_clips, read_log
+from world4scorer.formats.navsim_splits import Split
+from world4scorer.formats.nuplan_map import read_map
+from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import Options
-from world4scorer.readers.navsim_logs import read_clips, read_log
-from world4scorer.readers.nuplan_map import read_map
-from world4scorer.readers.splits import Split
 from world4scorer.scene.map import WALKWAY
 
 

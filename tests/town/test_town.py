@@ -3,7 +3,7 @@ import pytest
 
 import world4scorer as w4s
 from world4scorer.evaluation.evaluate import evaluate
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import KINDS
 from world4scorer.scene.map import LANE

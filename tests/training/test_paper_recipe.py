@@ -8,15 +8,15 @@ import pytest
 import torch
 from examples_of import examples_of
 
-from world4scorer.bank import sample_rows
 from world4scorer.errors import InputError
+from world4scorer.formats.clover_bank import read_bank
+from world4scorer.formats.navsim_results import COLUMNS
 from world4scorer.model.network import World4Scorer
-from world4scorer.model.optimiser import Optimiser, rate_share
 from world4scorer.model.precision import half_type
-from world4scorer.readers.bank_files import read_bank
-from world4scorer.readers.result_files import COLUMNS
 from world4scorer.settings import make_settings
+from world4scorer.training.bank import sample_rows
 from world4scorer.training.batches import Batches
+from world4scorer.training.optimiser import Optimiser, rate_share
 from world4scorer.training.run import train
 
 NAVTRAIN = 103_288

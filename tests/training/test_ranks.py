@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 
 import world4scorer as w4s
 from world4scorer.evaluation.evaluate import evaluate
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.settings import make_settings
 from world4scorer.training.run import train
 

@@ -11,9 +11,9 @@ from PIL import Image
 
 import world4scorer as w4s
 from world4scorer.cameras import audit
-from world4scorer.planner.run import write_run
-from world4scorer.prepare.run import prepare
-from world4scorer.readers.result_files import COLUMNS
+from world4scorer.formats.navsim_results import COLUMNS
+from world4scorer.planner.run_files import write_run
+from world4scorer.prepare.prepare import prepare
 from world4scorer.settings import make_settings
 from world4scorer.training import data
 from world4scorer.training.run import train

@@ -8,15 +8,15 @@ from examples_of import examples_of
 from roads import car, road, straight, swerve
 
 import world4scorer as w4s
-from world4scorer.cameras import fan
 from world4scorer.cameras.rig import project, standard_rig
-from world4scorer.model.layout import GLANCES, glance
 from world4scorer.model.network import Seen, World4Scorer, without_reversing
 from world4scorer.planner.inputs import network_inputs
 from world4scorer.settings import HEADS, make_settings
+from world4scorer.spatial import fan
+from world4scorer.spatial.layout import GLANCES, glance
+from world4scorer.spatial.layout_target import layout_target
 from world4scorer.training import losses
 from world4scorer.training.batches import MIRROR, Batches
-from world4scorer.training.layout_target import layout_target
 from world4scorer.training.module import Training
 from world4scorer.training.run import train
 

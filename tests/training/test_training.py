@@ -12,16 +12,16 @@ from examples_of import examples_of
 from safetensors.torch import load_file
 
 import world4scorer as w4s
-from world4scorer.bank import make_bank, sample_rows, unsafe
 from world4scorer.model.network import World4Scorer
-from world4scorer.model.optimiser import rate_share
-from world4scorer.prepare.run import prepare
+from world4scorer.prepare.prepare import prepare
 from world4scorer.settings import HEADS, RECIPES, make_settings
 from world4scorer.training import losses
+from world4scorer.training.bank import make_bank, sample_rows, unsafe
 from world4scorer.training.batches import MIRROR, Batches
 from world4scorer.training.data import choose_data
 from world4scorer.training.examples import Examples, long_target
 from world4scorer.training.module import Training
+from world4scorer.training.optimiser import rate_share
 from world4scorer.training.run import train
 from world4scorer.training.split import divide
 

@@ -10,10 +10,10 @@ import numpy as np
 from world4scorer.analysis.finding import Lacking
 from world4scorer.analysis.pool import Pool
 from world4scorer.evaluation.baselines import constant_velocity, human
+from world4scorer.jobs.progress import track
 from world4scorer.pdm.comfort import extended_comfort, follows
 from world4scorer.pdm.scorer import Judge
 from world4scorer.planner.selection import rerank
-from world4scorer.progress import track
 from world4scorer.scene.frames import ego_from_world, world_from_ego
 
 WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)  # Of re-ranking, as multiples of the recipe's own.

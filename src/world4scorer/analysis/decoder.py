@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from world4scorer.model.teacher import TARGET_WIDTH
-from world4scorer.progress import track
+from world4scorer.jobs.progress import track
+from world4scorer.training.teacher import TARGET_WIDTH
 
 SIZE = (80, 48)  # Width and height.
 STEPS, BATCH = 1200, 32

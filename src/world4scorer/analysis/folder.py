@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from world4scorer.files import read_document
+from world4scorer.jobs.files import read_document
 
 FORMAT, VERSION, FOLDER = "finding", 1, "analysis"
 RERANKED = "reranked.npz"

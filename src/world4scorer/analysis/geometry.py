@@ -12,9 +12,9 @@ from world4scorer.analysis.pool import Pool
 from world4scorer.analysis.probe import chunks, spread
 from world4scorer.cameras.audit import has_view
 from world4scorer.model.precision import best_device
-from world4scorer.model.teacher import Teacher
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
+from world4scorer.training.teacher import Teacher
 
 AHEAD, SCENES = 4, 2000
 

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from world4scorer.analysis.finding import Estimator, Lacking
-from world4scorer.arrays import fill_arrays, key_of, open_arrays
 from world4scorer.cameras.audit import pictures_digest
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import common_metrics
 from world4scorer.evaluation.folder import CHOICES, FORMAT, INDEX, VERSION, open_evaluated_scenes
 from world4scorer.evaluation.pools import TRUTH, pool_conditions, pools_key, true_outcomes
-from world4scorer.files import read_document
-from world4scorer.planner.run import WEIGHTS, read_run, weights_digest
+from world4scorer.formats.pool_files import read_pool
+from world4scorer.jobs.arrays import fill_arrays, key_of, open_arrays
+from world4scorer.jobs.files import read_document
+from world4scorer.planner.run_files import WEIGHTS, read_run, weights_digest
 from world4scorer.planner.selection import utility
-from world4scorer.readers.pool_files import read_pool
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats, planner_caveats
 from world4scorer.scene.log import METRICS
 from world4scorer.scene.store import SceneStore

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from world4scorer.jobs.progress import track
+from world4scorer.jobs.workers import map_in_threads
 from world4scorer.model.checkpoint import load_network
 from world4scorer.model.network import Seen
 from world4scorer.planner.inputs import network_inputs, observe_for
-from world4scorer.planner.run import WEIGHTS, read_run
+from world4scorer.planner.run_files import WEIGHTS, read_run
 from world4scorer.planner.selection import utility
-from world4scorer.progress import track
 from world4scorer.scene.scene import Scene
-from world4scorer.workers import map_in_threads
 
 T = TypeVar("T")
 CHUNK = 16

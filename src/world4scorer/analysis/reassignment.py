@@ -9,7 +9,7 @@ import numpy as np
 from world4scorer.analysis.finding import BLUE, GREY, ORANGE, Claim, Finding, Row, plot_rows
 from world4scorer.analysis.ordering import ordered_pairs
 from world4scorer.analysis.pool import Pool, pick
-from world4scorer.workers import map_in_threads
+from world4scorer.jobs.workers import map_in_threads
 
 PERMUTATIONS = 100
 

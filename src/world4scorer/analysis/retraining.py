@@ -16,17 +16,17 @@ from world4scorer.analysis.geometry import with_future
 from world4scorer.analysis.ordering import ordered_pairs
 from world4scorer.analysis.pool import Pool, pick
 from world4scorer.analysis.probe import CHUNK, Probe
-from world4scorer.arrays import fill_arrays
-from world4scorer.bank import make_bank
 from world4scorer.cameras.audit import pictures_digest
 from world4scorer.evaluation.pools import pools_key, true_outcomes
+from world4scorer.jobs.arrays import fill_arrays
+from world4scorer.jobs.progress import note
+from world4scorer.jobs.workers import map_in_processes
 from world4scorer.model.precision import best_device, torch_threads
-from world4scorer.planner.run import weights_digest
-from world4scorer.progress import note
+from world4scorer.planner.run_files import weights_digest
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
+from world4scorer.training.bank import make_bank
 from world4scorer.training.run import train
-from world4scorer.workers import map_in_processes
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "full": {},

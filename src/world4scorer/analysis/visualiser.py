@@ -17,11 +17,11 @@ from world4scorer.analysis.pool import Pool
 from world4scorer.analysis.probe import Probe, chunks, spread
 from world4scorer.cameras.resize import resize
 from world4scorer.cameras.views import views
+from world4scorer.jobs.workers import map_in_threads
 from world4scorer.model.precision import best_device
-from world4scorer.model.teacher import Teacher
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
-from world4scorer.workers import map_in_threads
+from world4scorer.training.teacher import Teacher
 
 PAIRS, TESTED, SHOWN = 6000, 500, 5
 QUERIES = ("chosen", "leftmost", "rightmost", "slowest")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from world4scorer.files import read_json
-from world4scorer.readers.pickles import expecting
+from world4scorer.formats.pickles import expecting
+from world4scorer.jobs.files import read_json
 
 LOG = "metric_info.json"  # In a folder named by the record's `save_name`.
 BLOCK, WINDOW = 20, 7

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from world4scorer.errors import InputError
-from world4scorer.files import read_json
-from world4scorer.readers.pickles import expecting
+from world4scorer.formats.pickles import expecting
+from world4scorer.jobs.files import read_json
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 
 MAX_TICKS = 4000  # At 20 Hz.

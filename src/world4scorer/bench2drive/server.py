@@ -16,12 +16,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from world4scorer.bench2drive.locator import Locator
-from world4scorer.driver.controller import TICK_US
-from world4scorer.driver.driver import Driver
 from world4scorer.errors import InputError
-from world4scorer.files import atomic
+from world4scorer.formats.carla import AXLE_M, IMAGE_SIZE, LINCOLN, MANOEUVRES, MOUNT_HEIGHT_M, MOUNTS, ego_motion
+from world4scorer.jobs.files import atomic
+from world4scorer.planner.controller import TICK_US
+from world4scorer.planner.driver import Driver
 from world4scorer.planner.planner import Planner
-from world4scorer.readers.carla import AXLE_M, IMAGE_SIZE, LINCOLN, MANOEUVRES, MOUNT_HEIGHT_M, MOUNTS, ego_motion
 from world4scorer.scene.map import HEADING
 from world4scorer.scene.observation import EgoState
 from world4scorer.scene.route import Route

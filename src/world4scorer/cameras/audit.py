@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from world4scorer.errors import InputError
-from world4scorer.files import digest
-from world4scorer.progress import note, track
+from world4scorer.jobs.files import digest
+from world4scorer.jobs.progress import note, track
+from world4scorer.jobs.workers import map_over_disk
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
-from world4scorer.workers import map_over_disk
 
 _END_BYTES = 4096
 _TRAILER_BYTES = 64  # How near its end a file must have its closing mark.

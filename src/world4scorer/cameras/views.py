@@ -13,11 +13,11 @@ from PIL import Image
 from world4scorer.cameras.draw import draw_views
 from world4scorer.cameras.rig import standard_rig
 from world4scorer.errors import InputError
+from world4scorer.jobs.workers import map_in_threads
 from world4scorer.scene.log import UNDRAWABLE
 from world4scorer.scene.observation import Observation
 from world4scorer.scene.route import route_point
 from world4scorer.scene.scene import Scene
-from world4scorer.workers import map_in_threads
 
 DRAWN_SIZE = (960, 540)
 Painter = Callable[[tuple[int, int]], list[np.ndarray]]  # Draws one frame at a width and height.

@@ -26,7 +26,7 @@ from world4scorer.cli.submit import check, submit
 from world4scorer.cli.town import town
 from world4scorer.cli.train import train
 from world4scorer.errors import InputError
-from world4scorer.outputs import Interrupted
+from world4scorer.jobs.outputs import Interrupted
 
 _EXTRAS = {
     **dict.fromkeys(("onnx", "onnxruntime", "onnxscript"), "export"),

@@ -27,7 +27,7 @@ def analyze(
 
     Example: w4s analyze out/demo/evaluation --only pools
     """
-    from world4scorer.analysis import run
+    from world4scorer.analysis import analyze as run
     from world4scorer.scene.store import open_scenes
 
     store = open_scenes(training) if training else None

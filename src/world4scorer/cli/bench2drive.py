@@ -5,7 +5,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.cli.text import driving, points, print_caveats
-from world4scorer.outputs import output_file
+from world4scorer.jobs.outputs import output_file
 
 
 def summarise(

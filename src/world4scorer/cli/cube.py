@@ -23,7 +23,7 @@ def cube(
     from world4scorer.cube.settings import cube_settings
 
     settings = cube_settings(preset, changes or (), seed=seed)
-    from world4scorer.cube.run import run_cube
+    from world4scorer.cube.experiment import run_cube
     from world4scorer.report.page import write_report
 
     print(manipulation(run_cube(out, settings, checkpoint, dataset, overwrite)))

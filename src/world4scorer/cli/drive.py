@@ -34,8 +34,8 @@ def drive(
 
     Example: w4s drive out/demo/run --out out/drive --routes 20
     """
-    from world4scorer.driver.driver import Aids
-    from world4scorer.driving import run as running
+    from world4scorer.closed_loop import drive as running
+    from world4scorer.planner.driver import Aids
 
     aids = Aids(command_retention, route_reranking, inertial_reranking)
     results = running.drive(run, out, routes, towns.value, seed, aids, video, workers, overwrite)
@@ -57,7 +57,7 @@ def visit(
 
     Example: w4s visit out/demo/run prepared/visited
     """
-    from world4scorer.driving.run import visit_towns
+    from world4scorer.closed_loop.drive import visit_towns
     from world4scorer.scene.store import open_scenes
 
     store = visit_towns(run, scenes, routes, seed, open_scenes(add) if add else None, workers, overwrite)

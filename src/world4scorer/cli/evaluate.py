@@ -25,7 +25,7 @@ def evaluate(
     Example: w4s evaluate runs/paper prepared/navtest --out out/navtest
     """
     from world4scorer.evaluation import evaluate as evaluating
-    from world4scorer.readers.submission import read_team
+    from world4scorer.formats.navsim_submission import read_team
     from world4scorer.scene.store import open_scenes
 
     members = read_team(team) if team else None

@@ -5,7 +5,7 @@ from typer import Argument
 
 from world4scorer.cli.options import Changes, Overwrite
 from world4scorer.errors import InputError
-from world4scorer.outputs import output_file
+from world4scorer.jobs.outputs import output_file
 
 
 def export(
@@ -15,7 +15,7 @@ def export(
 
     Example: w4s export runs/paper planner.onnx
     """
-    from world4scorer.planner.run import INDEX, WEIGHTS, read_run, run_caveats, trained_on_drawings
+    from world4scorer.planner.run_files import INDEX, WEIGHTS, read_run, run_caveats, trained_on_drawings
 
     if file.suffix.lower() != ".onnx":
         raise InputError(f"{file} must end in .onnx.")
@@ -40,8 +40,8 @@ def import_(
 
     Example: w4s import w4s_navsim_ep23.ckpt runs/released
     """
+    from world4scorer.planner.released import import_checkpoint
     from world4scorer.settings import make_settings
-    from world4scorer.training.released import import_checkpoint
 
     released = import_checkpoint(checkpoint, run, make_settings("paper", None, changes or ()), overwrite)
     print(f"{run}: imported; the file's SHA-256 is {'' if released else 'not '}that of the released checkpoint")

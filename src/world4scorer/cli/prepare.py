@@ -5,7 +5,7 @@ from typer import Argument, BadParameter, Option
 
 from world4scorer.cli.options import Overwrite, Partial, Workers
 from world4scorer.cli.text import origin
-from world4scorer.cluster import place
+from world4scorer.jobs.cluster import place
 
 
 def prepare(
@@ -32,7 +32,8 @@ def prepare(
     source = paths[0] if len(paths) == 2 else (exp_root and exp_root / "metric_cache") if cache else data_root
     if source is None or len(paths) > 2:
         raise BadParameter(f"Give SOURCE and SCENES, or set {'NAVSIM_EXP' if cache else 'OPENSCENE_DATA'}_ROOT.")
-    from world4scorer.prepare import run, sources
+    from world4scorer.prepare import prepare as run
+    from world4scorer.prepare import sources
 
     options = sources.Options(split, log or (), maps, images, synthetic, devkit, maps_root, draw_cameras, partial)
     store = run.prepare(source, paths[-1], options, overwrite, workers)

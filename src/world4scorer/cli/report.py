@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.errors import InputError
-from world4scorer.outputs import output_file
+from world4scorer.jobs.outputs import output_file
 
 
 def report(

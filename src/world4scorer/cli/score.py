@@ -8,7 +8,7 @@ from world4scorer.cli.options import Metric, MetricOption, Partial, Scenes, Traf
 from world4scorer.cli.plan_options import AsGiven, Interval, PlansFile
 from world4scorer.cli.text import points, print_caveats, provenance, split_score
 from world4scorer.errors import InputError
-from world4scorer.outputs import output_file
+from world4scorer.jobs.outputs import output_file
 
 
 def score(

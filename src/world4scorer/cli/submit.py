@@ -7,7 +7,7 @@ from world4scorer.cli.options import TEAM_HELP, Scenes
 from world4scorer.cli.plan_options import PLANS_HELP, AsGiven, Interval
 from world4scorer.cli.text import print_caveats
 from world4scorer.errors import InputError
-from world4scorer.outputs import output_file
+from world4scorer.jobs.outputs import output_file
 from world4scorer.scene.caveats import Caveats
 
 
@@ -25,7 +25,7 @@ def submit(
     """
     from world4scorer.evaluation import submissions
     from world4scorer.evaluation.plans import Reading, load_plans
-    from world4scorer.readers.submission import read_team
+    from world4scorer.formats.navsim_submission import read_team
     from world4scorer.scene.store import open_scenes
 
     store, members = open_scenes(scenes), read_team(team)

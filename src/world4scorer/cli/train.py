@@ -5,7 +5,7 @@ from typing import Annotated, Optional
 from typer import Argument, Option
 
 from world4scorer.cli.options import Changes, Overwrite, Partial, Recipe, Scenes, Steps
-from world4scorer.cluster import place
+from world4scorer.jobs.cluster import place
 
 
 def train(

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from world4scorer.cube.protocol import Played
 from world4scorer.cube.simulator import Simulator
-from world4scorer.files import atomic
+from world4scorer.jobs.files import atomic
 
 SIDE, FRAME_MS, HELD_FRAMES = 256, 100, 10  # Half speed, and a second on the last picture.
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from world4scorer.arrays import fill_arrays
 from world4scorer.cube.settings import BLOCK, CUBE, EPISODE_STEPS, PLAN_STEPS, SUCCESS_M, CubeSettings
 from world4scorer.cube.simulator import simulator
 from world4scorer.errors import InputError
+from world4scorer.jobs.arrays import fill_arrays
 
 
 class Task(NamedTuple):

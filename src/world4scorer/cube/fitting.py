@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from world4scorer.errors import InputError
+from world4scorer.jobs.progress import track
 from world4scorer.model.checkpoint import load_tensors, load_weights, save_tensors
-from world4scorer.model.optimiser import optimiser_tensors, rate_share, restore_optimiser
-from world4scorer.progress import track
+from world4scorer.training.optimiser import optimiser_tensors, rate_share, restore_optimiser
 
 SAVE_EVERY_S = 60.0
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from world4scorer.arrays import array_files
-from world4scorer.files import digest, read_document, write_document
-from world4scorer.outputs import JobRecord, Kind, open_output
+from world4scorer.jobs.arrays import array_files
+from world4scorer.jobs.files import digest, read_document, write_document
+from world4scorer.jobs.outputs import JobRecord, Kind, open_output
 
 FORMAT, VERSION = "cube experiment", 1
 INDEX, CLIP, WORLD_MODEL, HEAD = "results.json", "clip.webp", "world-model.safetensors", "head.safetensors"

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from world4scorer.arrays import Arrays, fill_arrays
 from world4scorer.cube.episodes import Episodes, Task
 from world4scorer.cube.protocol import actions_of, fill_by_playing, play, world_for
 from world4scorer.cube.search import Search
 from world4scorer.cube.settings import PLAN_STEPS, PLANS
 from world4scorer.cube.simulator import simulator
 from world4scorer.errors import InputError
+from world4scorer.jobs.arrays import Arrays, fill_arrays
 
 
 def label(folder: Path, key: str, search: Search, episodes: Episodes, training: np.ndarray) -> Arrays:

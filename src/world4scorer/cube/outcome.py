@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from world4scorer.arrays import Arrays
 from world4scorer.cube.episodes import Episodes
 from world4scorer.cube.fitting import fit
 from world4scorer.cube.heads import HEADS, Groups
 from world4scorer.cube.search import Head, Search, cost
 from world4scorer.cube.settings import BLOCK, HORIZON
 from world4scorer.errors import InputError
-from world4scorer.progress import track
+from world4scorer.jobs.arrays import Arrays
+from world4scorer.jobs.progress import track
 
 VALIDATION_SHARE, SPLIT_SEED = 0.2, 314159
 LEAST_SPREAD_M, LEAST_GAP_M = 1e-4, 1e-7

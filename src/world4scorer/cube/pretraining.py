@@ -14,8 +14,8 @@ from world4scorer.cube.episodes import Episodes
 from world4scorer.cube.fitting import fit
 from world4scorer.cube.lewm import STATE_COLUMNS, LeWM, StateEncoder, sigreg
 from world4scorer.cube.settings import BLOCK, CubeSettings
+from world4scorer.jobs.workers import usable_cores
 from world4scorer.model.precision import has_bfloat16
-from world4scorer.workers import usable_cores
 
 SIGREG_WEIGHT = 0.09
 

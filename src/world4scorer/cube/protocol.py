@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from world4scorer.arrays import Arrays, fill_arrays
 from world4scorer.cube.episodes import Task
 from world4scorer.cube.search import Search
 from world4scorer.cube.settings import ACTION, CUBE, PLAN_STEPS, PLANS, SUCCESS_M, CubeSettings
 from world4scorer.cube.simulator import Simulator, simulator
+from world4scorer.jobs.arrays import Arrays, fill_arrays
 from world4scorer.model.precision import torch_threads
 
 # From the present and the goal (2, ...) as the model sees them, and a seed, to actions (25, 5).

@@ -16,8 +16,8 @@ from world4scorer.cube.episodes import Episodes
 from world4scorer.cube.lewm import LeWM
 from world4scorer.cube.settings import ACTION, CubeSettings
 from world4scorer.errors import InputError
-from world4scorer.files import read_json
-from world4scorer.foreign_weights import read_foreign, require_fit
+from world4scorer.jobs.files import read_json
+from world4scorer.model.foreign_weights import read_foreign, require_fit
 from world4scorer.settings import changed
 
 WEIGHTS, CONFIG = "weights.pt", "config.json"

@@ -16,7 +16,6 @@ from pathlib import Path
 
 import torch
 
-from world4scorer.cluster import place
 from world4scorer.doctor.sample import (
     Exactness,
     check_scorer,
@@ -27,8 +26,10 @@ from world4scorer.doctor.sample import (
 )
 from world4scorer.doctor.trials import PlanningTrial, StepTrial, TrainingTrial, try_planning, try_steps, try_training
 from world4scorer.errors import InputError
+from world4scorer.jobs.cluster import place
+from world4scorer.jobs.progress import note
+from world4scorer.jobs.workers import usable_cores
 from world4scorer.model.precision import device_for
-from world4scorer.progress import note
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings, make_settings
 from world4scorer.training.hardware import (
@@ -39,7 +40,6 @@ from world4scorer.training.hardware import (
     shared_memory_fault,
     why_no_gpu,
 )
-from world4scorer.workers import usable_cores
 
 NAVTRAIN_SCENES = 103_288
 # Half precision differs from float32 by far less than this, and a wrong kernel by far more.

@@ -17,12 +17,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from world4scorer.model.teacher import TARGET_WIDTH
 from world4scorer.pdm.scorer import score_batch
 from world4scorer.scene.log import METRICS, pack_strings
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore, save_scenes
+from world4scorer.training.teacher import TARGET_WIDTH
 
 PHOTOGRAPH_SIZE = (1920, 1080)
 TOLERANCE = 1e-6

@@ -11,9 +11,7 @@ import numpy as np
 
 from world4scorer.errors import InputError, some
 from world4scorer.evaluation.intervals import interval
-from world4scorer.files import read_document
-from world4scorer.readers.pickles import expecting
-from world4scorer.readers.result_files import (
+from world4scorer.formats.navsim_results import (
     SUMMARY_FORMAT,
     SUMMARY_VERSION,
     ResultFile,
@@ -21,6 +19,8 @@ from world4scorer.readers.result_files import (
     read_rows,
     summary_path,
 )
+from world4scorer.formats.pickles import expecting
+from world4scorer.jobs.files import read_document
 from world4scorer.scene.caveats import Caveats
 from world4scorer.scene.store import SceneStore
 

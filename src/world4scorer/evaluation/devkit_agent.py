@@ -10,8 +10,8 @@ from navsim.agents.abstract_agent import AbstractAgent
 from navsim.common.dataclasses import SensorConfig, Trajectory
 from nuplan.planning.simulation.trajectory.trajectory_sampling import TrajectorySampling
 
+from world4scorer.formats.navsim_logs import CAMERA_NAMES, command_index
 from world4scorer.planner.planner import Planner
-from world4scorer.readers.navsim_logs import CAMERA_NAMES, command_index
 from world4scorer.scene.log import HISTORY_FRAMES
 from world4scorer.scene.observation import COMMANDS, EgoState, Observation
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from world4scorer.cameras.audit import with_images
-from world4scorer.cluster import place
 from world4scorer.errors import InputError
 from world4scorer.evaluation.baselines import BASELINES
 from world4scorer.evaluation.folder import (
@@ -28,11 +27,12 @@ from world4scorer.evaluation.intervals import interval
 from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools, pools_key
 from world4scorer.evaluation.results import Results, score_split
 from world4scorer.evaluation.submissions import require_whole_split, submit_seeds
-from world4scorer.files import atomic, digest, write_document
-from world4scorer.outputs import open_output
-from world4scorer.planner.run import INDEX as RUN_INDEX
-from world4scorer.progress import note
-from world4scorer.readers.plan_files import write_plans
+from world4scorer.formats.plan_files import write_plans
+from world4scorer.jobs.cluster import place
+from world4scorer.jobs.files import atomic, digest, write_document
+from world4scorer.jobs.outputs import open_output
+from world4scorer.jobs.progress import note
+from world4scorer.planner.run_files import INDEX as RUN_INDEX
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.log import METRICS
 from world4scorer.scene.store import SceneStore

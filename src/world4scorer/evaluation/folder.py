@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from world4scorer import arrays
 from world4scorer.errors import InputError
 from world4scorer.evaluation.baselines import BASELINES
 from world4scorer.evaluation.pools import SELECTIONS, pool_files
-from world4scorer.files import atomic
-from world4scorer.outputs import JobRecord, Kind, read_earlier_index
+from world4scorer.jobs import arrays
+from world4scorer.jobs.files import atomic
+from world4scorer.jobs.outputs import JobRecord, Kind, read_earlier_index
 from world4scorer.scene.store import SceneStore
 
 FORMAT, VERSION = "evaluation", 1

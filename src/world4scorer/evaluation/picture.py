@@ -14,7 +14,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path as Outline
 
 from world4scorer.errors import InputError
-from world4scorer.files import atomic
+from world4scorer.jobs.files import atomic
 from world4scorer.pdm.explain import Explanation
 from world4scorer.pdm.geometry import CORNER_NAMES
 from world4scorer.scene import map as layer

@@ -11,10 +11,10 @@ import numpy as np
 from world4scorer.errors import InputError, some
 from world4scorer.evaluation.conventions import likely_mistake
 from world4scorer.evaluation.sampling import HORIZON_S, covers_horizon, path_headings, resample
+from world4scorer.formats.navsim_submission import Trajectory
+from world4scorer.formats.plan_files import read_plan_file
+from world4scorer.jobs.progress import note
 from world4scorer.pdm.plans import CONVENTION, MAX_VALUE, POSES, as_numbers
-from world4scorer.progress import note
-from world4scorer.readers.plan_files import read_plan_file
-from world4scorer.readers.submission import Trajectory
 from world4scorer.scene.caveats import Caveats
 from world4scorer.scene.store import SceneStore
 

@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from world4scorer.arrays import array_files, fill_arrays
 from world4scorer.cameras.photographs import are_photographs
 from world4scorer.errors import InputError
+from world4scorer.jobs.arrays import array_files, fill_arrays
+from world4scorer.jobs.workers import map_in_threads
 from world4scorer.pdm.outcomes import SUB_SCORES
 from world4scorer.pdm.scorer import judge_batch
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
-from world4scorer.planner.run import read_run, weights_digest
+from world4scorer.planner.run_files import read_run, weights_digest
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.log import METRICS
 from world4scorer.scene.observation import Observation
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
-from world4scorer.workers import map_in_threads
 
 TRUTH = ("score", *SUB_SCORES)  # The last axis of `true_v1` and `true_v2`.
 # How each reported score chooses its plan: the weights, and whether to re-rank.

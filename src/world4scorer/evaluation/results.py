@@ -11,12 +11,7 @@ import numpy as np
 
 from world4scorer.errors import InputError
 from world4scorer.evaluation.intervals import interval
-from world4scorer.files import write_document
-from world4scorer.pdm.comfort import extended_comfort, follows
-from world4scorer.pdm.outcomes import VERDICT, with_extended_comfort
-from world4scorer.pdm.scorer import Judge
-from world4scorer.progress import track
-from world4scorer.readers.result_files import (
+from world4scorer.formats.navsim_results import (
     AVERAGE_ROWS,
     COLUMNS,
     STAGES,
@@ -26,6 +21,11 @@ from world4scorer.readers.result_files import (
     summary_path,
     write_rows,
 )
+from world4scorer.jobs.files import write_document
+from world4scorer.jobs.progress import track
+from world4scorer.pdm.comfort import extended_comfort, follows
+from world4scorer.pdm.outcomes import VERDICT, with_extended_comfort
+from world4scorer.pdm.scorer import Judge
 from world4scorer.scene.caveats import Caveats
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.store import SceneStore, group_tokens

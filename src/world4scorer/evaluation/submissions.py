@@ -12,7 +12,7 @@ from world4scorer.errors import InputError, some
 from world4scorer.evaluation.conventions import likely_mistake
 from world4scorer.evaluation.plans import describe_faults, usable_plans
 from world4scorer.evaluation.sampling import HORIZON_S
-from world4scorer.readers.submission import (
+from world4scorer.formats.navsim_submission import (
     STAGE_KEYS,
     V1_KEY,
     Submission,

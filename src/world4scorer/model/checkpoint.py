@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from world4scorer.errors import InputError
-from world4scorer.files import atomic
+from world4scorer.jobs.files import atomic
 from world4scorer.model.network import World4Scorer
 from world4scorer.model.precision import device_for
 from world4scorer.scene.tables import checksum

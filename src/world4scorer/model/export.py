@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 import torch
 
-from world4scorer.files import atomic
+from world4scorer.jobs.files import atomic
 from world4scorer.model.network import World4Scorer
 from world4scorer.scene.observation import CAMERAS
 

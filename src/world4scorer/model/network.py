@@ -13,13 +13,13 @@ from torch.nn import functional
 from world4scorer.model.blocks import DecoderBlock
 from world4scorer.model.cuda_graph import CudaGraph
 from world4scorer.model.encoder import DinoEncoder, make_encoder, normalise
-from world4scorer.model.layout import CHANNELS, GLANCES, Layout, glance
 from world4scorer.model.precision import full_precision, half_precision
-from world4scorer.model.teacher import TARGET_WIDTH
 from world4scorer.scene.observation import CAMERAS, STATUS_VELOCITY, STATUS_WIDTH
 from world4scorer.settings import Preset, Recipe, Settings
+from world4scorer.spatial.layout import CHANNELS, GLANCES, Layout, glance
 
 POSES = 8
+TARGET_WIDTH = 384  # Of the future target.
 TIMED = ("ttc", "dac")  # The rules of `Recipe.timing_weight`.
 # For `residual_poses`: typical sizes of the ego status, and of a plan's offset from constant velocity after 4 s.
 _STATUS_SCALE = (1.0, 1.0, 1.0, 5.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from llvmlite.binding import get_host_cpu_features
 
-from world4scorer.cluster import place
+from world4scorer.jobs.cluster import place
 from world4scorer.settings import Preset
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from world4scorer.errors import InputError
+from world4scorer.jobs.workers import usable_cores
 from world4scorer.pdm.outcomes import FORGIVABLE, VERDICT, Outcomes, failed_rules
 from world4scorer.pdm.plans import as_array, checked
 from world4scorer.pdm.reactive import react_to_plan
@@ -19,7 +20,6 @@ from world4scorer.pdm.rules import judge_rollouts
 from world4scorer.pdm.traffic import replay_traffic
 from world4scorer.scene.log import METRICS, V2
 from world4scorer.scene.scene import Scene
-from world4scorer.workers import usable_cores
 
 TRAFFIC = ("replay", "reactive")
 _CHUNK = 128  # Plans at a time, so that their rollouts stay in the processor's cache.

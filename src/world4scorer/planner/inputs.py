@@ -9,10 +9,10 @@ import numpy as np
 from world4scorer.cameras.resize import resize
 from world4scorer.cameras.views import Drawings, observe
 from world4scorer.errors import InputError
+from world4scorer.jobs.workers import map_in_threads
 from world4scorer.scene.observation import CAMERAS, Observation
 from world4scorer.scene.scene import Scene
 from world4scorer.settings import Preset, Settings
-from world4scorer.workers import map_in_threads
 
 
 def observe_for(settings: Settings, scene: Scene, images: bool = True) -> Observation:

@@ -15,7 +15,7 @@ from world4scorer.errors import InputError
 from world4scorer.planner.clock import Clock
 from world4scorer.planner.inputs import network_inputs
 from world4scorer.planner.onnx_network import OnnxNetwork
-from world4scorer.planner.run import WEIGHTS, read_run, run_caveats, trained_on_drawings
+from world4scorer.planner.run_files import WEIGHTS, read_run, run_caveats, trained_on_drawings
 from world4scorer.planner.selection import InertialReranker, utility
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.observation import Observation

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from world4scorer.readers.result_files import AVERAGE_ROWS, TWO_STAGE_ROWS
+from world4scorer.formats.navsim_results import AVERAGE_ROWS, TWO_STAGE_ROWS
 from world4scorer.scene.frames import ego_from_world, wrap
 from world4scorer.scene.log import FRAME_S, FUTURE_FRAMES
 from world4scorer.scene.map import ARC, HEADING, measure_line

@@ -15,11 +15,11 @@ from world4scorer.errors import InputError
 from world4scorer.prepare import array_checks as checks
 from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.route import Router
-from world4scorer.readers.drive import Drive, Frame, Layout, Moment, make_boxes
-from world4scorer.readers.map_builder import Feature, build_map
 from world4scorer.scene import map as layer
+from world4scorer.scene.drive import Drive, Frame, Layout, Moment, make_boxes
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import FRAME_S, FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
+from world4scorer.scene.map_builder import Feature, build_map
 from world4scorer.scene.observation import CAMERAS, COMMANDS, Vehicle
 from world4scorer.scene.scene import Scene
 

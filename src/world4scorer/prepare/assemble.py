@@ -7,7 +7,7 @@ import numpy as np
 from world4scorer.errors import InputError
 from world4scorer.prepare.reference import plan_references, settle_scene
 from world4scorer.prepare.route import Router
-from world4scorer.readers.drive import Drive, Layout
+from world4scorer.scene.drive import Drive, Layout
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import BOX, FRAME, FUTURE_FRAMES, HISTORY_FRAMES, LIGHT, SCENE, Log, pack_strings, spans
 from world4scorer.scene.map import LANE_CONNECTOR

@@ -11,17 +11,17 @@ import shapely
 from scipy.spatial import KDTree
 
 from world4scorer.errors import InputError
+from world4scorer.formats.bench2drive_clips import STRIDE, Clip, Halt, town_of
+from world4scorer.formats.bench2drive_map import check_hd_map, hd_map_file
+from world4scorer.formats.carla import LINCOLN, rig
+from world4scorer.jobs.progress import note
 from world4scorer.prepare.route import MAP_RADIUS_M, Router
-from world4scorer.progress import note
-from world4scorer.readers.carla import LINCOLN, rig
-from world4scorer.readers.carla_clips import STRIDE, Clip, Halt, town_of
-from world4scorer.readers.carla_map import check_hd_map, hd_map_file
-from world4scorer.readers.drive import Drive, Layout, Moment
-from world4scorer.readers.map_builder import Feature, build_map
 from world4scorer.scene import map as layer
+from world4scorer.scene.drive import Drive, Layout, Moment
 from world4scorer.scene.frames import box_corners, world_from_ego
 from world4scorer.scene.log import FUTURE_FRAMES, HISTORY_FRAMES
 from world4scorer.scene.map import ARC, HEADING, measure_line, nearest_vertex
+from world4scorer.scene.map_builder import Feature, build_map
 from world4scorer.scene.observation import COMMANDS
 
 _SHOULDER_M = 0.5  # As far as the benchmark lets a car stray from a lane.

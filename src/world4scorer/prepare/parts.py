@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from world4scorer import progress
 from world4scorer.errors import InputError
-from world4scorer.files import atomic, locked
+from world4scorer.formats.bench2drive_clips import read_clip, town_of
+from world4scorer.formats.bench2drive_map import LANE_POINT, hd_map_file, read_lane_points
+from world4scorer.formats.navsim_cache import CACHE_FILES, map_from_caches, place_on_map, read_cache
+from world4scorer.formats.navsim_logs import read_clips, read_log, read_synthetic_scene
+from world4scorer.formats.nuplan_map import map_file, read_map
+from world4scorer.jobs import progress
+from world4scorer.jobs.files import atomic, locked
 from world4scorer.prepare.assemble import assemble, lay_out
 from world4scorer.prepare.cache_check import check_reference
 from world4scorer.prepare.clips import place_clip
 from world4scorer.prepare.route import Router
 from world4scorer.prepare.sources import CACHE, CARLA_CLIP, LOG, SYNTHETIC, SYNTHETIC_CLIP, Source, Unit
-from world4scorer.readers.carla_clips import read_clip, town_of
-from world4scorer.readers.carla_map import LANE_POINT, hd_map_file, read_lane_points
-from world4scorer.readers.drive import Drive
-from world4scorer.readers.map_builder import blank_map
-from world4scorer.readers.metric_cache import CACHE_FILES, map_from_caches, place_on_map, read_cache
-from world4scorer.readers.navsim_logs import read_clips, read_log, read_synthetic_scene
-from world4scorer.readers.nuplan_map import map_file, read_map
+from world4scorer.scene.drive import Drive
 from world4scorer.scene.log import LOG_DTYPES, Log
 from world4scorer.scene.map import MAP_DTYPES, Map
+from world4scorer.scene.map_builder import blank_map
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.tables import checksum
 

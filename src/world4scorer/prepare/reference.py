@@ -14,10 +14,10 @@ from world4scorer.pdm.closed import forecast_traffic, project_points, propose_al
 from world4scorer.pdm.rollout import STEPS, UNTIMED, track_plans
 from world4scorer.pdm.scorer import Judge
 from world4scorer.prepare.route import MAP_RADIUS_M, ego_centre, ego_shape
-from world4scorer.readers.map_builder import Shapes
 from world4scorer.scene.frames import box_corners, ego_from_world, world_from_ego
 from world4scorer.scene.log import BICYCLE, EGO, TRAFFIC_CONE, V2
 from world4scorer.scene.map import ARC, HEADING, measure_line
+from world4scorer.scene.map_builder import Shapes
 from world4scorer.scene.scene import Scene
 
 OFFSETS_M = (0.0, -1.0, 1.0)

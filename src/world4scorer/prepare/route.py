@@ -15,11 +15,11 @@ import numpy as np
 import shapely
 
 from world4scorer.errors import InputError
-from world4scorer.readers.drive import Layout
-from world4scorer.readers.map_builder import Shapes
 from world4scorer.scene import map as layer
+from world4scorer.scene.drive import Layout
 from world4scorer.scene.frames import box_corners, world_from_ego
 from world4scorer.scene.map import ARC, HEADING, Map
+from world4scorer.scene.map_builder import Shapes
 from world4scorer.scene.observation import Vehicle
 
 MAP_RADIUS_M = 100.0

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from world4scorer.errors import InputError
-from world4scorer.files import read_document
+from world4scorer.formats.bench2drive_clips import find_clips, town_of
+from world4scorer.formats.navsim_cache import CACHE_FILES
+from world4scorer.formats.navsim_splits import DEVKIT_CONFIG, Split, find_split, read_split, validation_logs
+from world4scorer.formats.nuplan_map import MAP_INDEX
+from world4scorer.jobs.files import read_document
 from world4scorer.prepare.clips import clips_with_maps
-from world4scorer.readers.carla_clips import find_clips, town_of
-from world4scorer.readers.metric_cache import CACHE_FILES
-from world4scorer.readers.nuplan_map import MAP_INDEX
-from world4scorer.readers.splits import DEVKIT_CONFIG, Split, find_split, read_split, validation_logs
 
 MARKER = "world4scorer.json"  # Left by data sets that only borrow the NAVSIM layout.
 MARKER_FORMAT, MARKER_VERSION = "generated data set", 1

@@ -13,26 +13,26 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from world4scorer.analysis.folder import ANALYSES, FOLDER, figures, read_finding
-from world4scorer.arrays import key_of, open_arrays
 from world4scorer.bench2drive.records import faults
 from world4scorer.cameras.audit import pictures_digest
+from world4scorer.closed_loop.folder import read_drive, read_route
 from world4scorer.cube import folder as cube
-from world4scorer.driving.folder import read_drive, read_route
 from world4scorer.errors import InputError, PlanWarning
 from world4scorer.evaluation.folder import CHOICES, FORMAT, INDEX, VERSION, open_evaluated_scenes
 from world4scorer.evaluation.pools import SELECTIONS
 from world4scorer.evaluation.results import default_traffic
-from world4scorer.files import atomic, read_document, read_json
+from world4scorer.formats.navsim_results import read_results
+from world4scorer.formats.plan_files import read_plans
+from world4scorer.jobs.arrays import key_of, open_arrays
+from world4scorer.jobs.files import atomic, read_document, read_json
+from world4scorer.jobs.progress import note
+from world4scorer.jobs.workers import map_in_threads
 from world4scorer.planner.selection import utility
 from world4scorer.prepare.sources import TOWN_SOURCE
-from world4scorer.progress import note
-from world4scorer.readers.plan_files import read_plans
-from world4scorer.readers.result_files import read_results
 from world4scorer.report.browser import describe, rounded
 from world4scorer.report.charts import HEAD_NAMES, HEIGHT, WIDTH, calibration_charts, training_charts
 from world4scorer.scene.caveats import Caveats, evaluation_lines, unused_lines
 from world4scorer.settings import Recipe, Settings
-from world4scorer.workers import map_in_threads
 
 WORST, SAMPLED, ROUTES = 100, 50, 100
 

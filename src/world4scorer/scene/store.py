@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from world4scorer.errors import InputError
-from world4scorer.files import digest, read_document, write_document
-from world4scorer.outputs import JobRecord, Kind, open_output
+from world4scorer.jobs.files import digest, read_document, write_document
+from world4scorer.jobs.outputs import JobRecord, Kind, open_output
 from world4scorer.scene.log import LOG_DTYPES, Log
 from world4scorer.scene.map import MAP_DTYPES, Map
 from world4scorer.scene.scene import Scene

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from world4scorer.errors import NPY_ERRORS, InputError
-from world4scorer.files import sync
+from world4scorer.jobs.files import sync
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from world4scorer.readers.drive import make_boxes
+from world4scorer.scene.drive import make_boxes
 from world4scorer.town.traffic import TYPES
 
 SIGHT_M = 65.0  # Boxes and lights further off are neither logged nor drawn.

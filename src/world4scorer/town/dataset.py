@@ -19,20 +19,20 @@ from PIL import Image
 from world4scorer.cameras.draw import draw_views
 from world4scorer.cameras.rig import standard_rig
 from world4scorer.errors import InputError
-from world4scorer.files import atomic, read_document, sync, write_document
-from world4scorer.outputs import JobRecord, Kind, open_output, read_earlier_index
+from world4scorer.formats.navsim_logs import CAMERA_NAMES
+from world4scorer.formats.navsim_splits import LOG_LISTS
+from world4scorer.formats.nuplan_map import MAP_INDEX
+from world4scorer.jobs.files import atomic, read_document, sync, write_document
+from world4scorer.jobs.outputs import JobRecord, Kind, open_output, read_earlier_index
+from world4scorer.jobs.progress import note, track
+from world4scorer.jobs.workers import map_in_processes, map_over_disk
 from world4scorer.prepare.sources import MARKER, MARKER_FORMAT, MARKER_VERSION, TOWN_SOURCE
-from world4scorer.progress import note, track
-from world4scorer.readers.navsim_logs import CAMERA_NAMES
-from world4scorer.readers.nuplan_map import MAP_INDEX
-from world4scorer.readers.splits import LOG_LISTS
 from world4scorer.town import TOWN_VERSION
 from world4scorer.town.drives import Drives, TownDrive
 from world4scorer.town.layout import MapRow, image_name, map_rows, write_log, write_map
 from world4scorer.town.roads import Roads
 from world4scorer.town.streets import random_network, real_network
 from world4scorer.town.traffic import simulate
-from world4scorer.workers import map_in_processes, map_over_disk
 
 MAX_SCENES = 500_000
 FUTURE_VIEW_FRAMES = 4

@@ -12,10 +12,10 @@ from world4scorer.evaluation.baselines import constant_velocity, human
 from world4scorer.pdm.scorer import Judge
 from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.route import Router
-from world4scorer.readers.drive import Drive, Frame, Moment
-from world4scorer.readers.map_builder import build_map
+from world4scorer.scene.drive import Drive, Frame, Moment
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES, V1
+from world4scorer.scene.map_builder import build_map
 from world4scorer.scene.observation import COMMANDS, Vehicle
 from world4scorer.scene.route import bend_command
 from world4scorer.scene.scene import Scene

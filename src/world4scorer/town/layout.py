@@ -15,14 +15,14 @@ import numpy as np
 import shapely
 from pyproj import CRS
 
-from world4scorer.files import atomic
-from world4scorer.readers.drive import Drive, Frame
-from world4scorer.readers.map_builder import Feature
-from world4scorer.readers.navsim_logs import CALIBRATION_KEYS, CAMERA_NAMES
-from world4scorer.readers.nuplan_map import DRAWN_LAYERS, PLAIN_LAYERS
+from world4scorer.formats.navsim_logs import CALIBRATION_KEYS, CAMERA_NAMES
+from world4scorer.formats.nuplan_map import DRAWN_LAYERS, PLAIN_LAYERS
+from world4scorer.jobs.files import atomic
 from world4scorer.scene import map as layer
+from world4scorer.scene.drive import Drive, Frame
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import KINDS
+from world4scorer.scene.map_builder import Feature
 from world4scorer.town.drives import token
 
 # The devkit expects all eight cameras. Those that we do not draw repeat a neighbour's entry.

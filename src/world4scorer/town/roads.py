@@ -12,8 +12,8 @@ import numpy as np
 import shapely
 import sumolib
 
-from world4scorer.readers.map_builder import Feature
 from world4scorer.scene import map as layer
+from world4scorer.scene.map_builder import Feature
 
 BASELINE_STEP_M = 1.0
 _SHOULDER_M = 0.6  # It also makes neighbouring polygons overlap, since NAVSIM counts a seam as off the road.

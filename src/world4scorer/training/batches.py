@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 from torch.utils.data import Dataset
 
-from world4scorer.bank import sample_rows
-from world4scorer.readers.bank_files import ROWS
+from world4scorer.formats.clover_bank import ROWS
 from world4scorer.scene.observation import mirror_status
+from world4scorer.training.bank import sample_rows
 from world4scorer.training.examples import Examples
 
 MIRROR = np.array([1, -1, -1], np.float32)  # Of a pose.

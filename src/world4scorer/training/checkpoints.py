@@ -14,11 +14,11 @@ import torch
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger
 
+from world4scorer.jobs.progress import note, progress_bar
 from world4scorer.model.checkpoint import load_tensors, load_weights, save_tensors
-from world4scorer.model.optimiser import optimiser_tensors, restore_optimiser
-from world4scorer.planner.run import RESUME, WEIGHTS, write_run
-from world4scorer.progress import note, progress_bar
+from world4scorer.planner.run_files import RESUME, WEIGHTS, write_run
 from world4scorer.training.module import Training
+from world4scorer.training.optimiser import optimiser_tensors, restore_optimiser
 from world4scorer.training.ranks import from_all
 from world4scorer.training.signals import on_stop_signals
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from world4scorer.cameras.audit import SceneCheck, check_scenes, digest_checks, require_cameras, usable_tokens
 from world4scorer.errors import InputError
-from world4scorer.files import digest, read_document, write_document
+from world4scorer.jobs.files import digest, digest_files, read_document, write_document
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 from world4scorer.training.split import divide
@@ -106,13 +106,3 @@ def _check_images(
                 if check_scenes(store, [tokens[row] for row in rows], present, ahead) == [checks[row] for row in rows]:
                     return checks
     return check_scenes(store, tokens, present, ahead)
-
-
-def digest_files(path: Path) -> str:
-    """Of a file, or of the arrays in a folder."""
-    total = hashlib.sha256()
-    for file in sorted(path.glob("*.npy")) if path.is_dir() else [path]:
-        with file.open("rb") as stream:
-            while block := stream.read(1 << 24):
-                total.update(block)
-    return total.hexdigest()[:32]

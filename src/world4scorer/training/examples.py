@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from world4scorer.arrays import fill_arrays, open_arrays
-from world4scorer.bank import make_bank, unsafe
 from world4scorer.errors import InputError
-from world4scorer.files import digest
+from world4scorer.formats.clover_bank import LABELS, read_bank
+from world4scorer.jobs.arrays import fill_arrays, open_arrays
+from world4scorer.jobs.files import digest
+from world4scorer.jobs.workers import map_in_threads
 from world4scorer.pdm.scorer import score
 from world4scorer.planner.inputs import network_inputs, observe_for
-from world4scorer.readers.bank_files import LABELS, read_bank
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.scene.scene import Scene
 from world4scorer.settings import Settings
+from world4scorer.spatial.layout_target import layout_target
+from world4scorer.training.bank import make_bank, unsafe
 from world4scorer.training.data import TrainingData
 from world4scorer.training.future_targets import FutureTargets
-from world4scorer.training.layout_target import layout_target
-from world4scorer.workers import map_in_threads
 
 # Examples that fit are made once, beforehand. The loader makes larger sets as it goes, so training starts at once.
 CACHE_BYTES = 4 << 30

@@ -14,14 +14,14 @@ from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader
 
-from world4scorer.cluster import place
 from world4scorer.errors import InputError
+from world4scorer.jobs.cluster import place
 from world4scorer.model.network import World4Scorer
-from world4scorer.planner.run import RESUME
+from world4scorer.planner.run_files import RESUME
+from world4scorer.planner.run_folder import CACHE, CURVES
 from world4scorer.training.batches import Batches
 from world4scorer.training.checkpoints import Keeper, restore
 from world4scorer.training.examples import Examples
-from world4scorer.training.folder import CACHE, CURVES
 from world4scorer.training.hardware import PREFETCH, Hardware, out_of_memory
 from world4scorer.training.module import Training
 from world4scorer.training.pace import Stopwatch

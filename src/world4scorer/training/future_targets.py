@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from world4scorer.arrays import fill_arrays
 from world4scorer.errors import InputError
-from world4scorer.files import digest
-from world4scorer.model.teacher import TARGET_WIDTH, Teacher
-from world4scorer.readers.torch_files import read_state_dict
+from world4scorer.formats.torch_files import read_state_dict
+from world4scorer.jobs.arrays import fill_arrays
+from world4scorer.jobs.files import digest
 from world4scorer.settings import Settings
 from world4scorer.training.data import TrainingData
+from world4scorer.training.teacher import TARGET_WIDTH, Teacher
 
 _CHUNK = 64
 

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import torch
 
-from world4scorer.cluster import place
 from world4scorer.errors import InputError
+from world4scorer.jobs.cluster import place
+from world4scorer.jobs.workers import usable_cores
 from world4scorer.model.precision import device_for, half_type
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.settings import Preset
 from world4scorer.training.memory import step_bytes
 from world4scorer.training.ranks import from_all
-from world4scorer.workers import usable_cores
 
 SHARED_MEMORY = Path("/dev/shm")
 PREFETCH = 2  # Batches that each loader process keeps ready.

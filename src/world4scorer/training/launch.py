@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import torch
 
-from world4scorer.cluster import place
+from world4scorer.jobs.cluster import place
 from world4scorer.training.signals import on_stop_signals
 
 _GRACE_S = 30.0  # For the others to report the same error, or to finish saving, once one process has failed.

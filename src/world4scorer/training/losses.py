@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from world4scorer.cameras.fan import BEARINGS, LAYOUT_CHANNELS
 from world4scorer.model.encoder import constants
+from world4scorer.spatial.fan import BEARINGS, LAYOUT_CHANNELS
 
 BANK_HEAD_WEIGHT, BANK_PROGRESS_WEIGHT = 0.2, 0.1
 STRAY_WEIGHT = 0.3

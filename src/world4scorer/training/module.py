@@ -13,16 +13,16 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.nn import functional
 
-from world4scorer.cluster import place
 from world4scorer.errors import InputError, some
+from world4scorer.jobs.cluster import place
+from world4scorer.jobs.progress import note, track
+from world4scorer.jobs.workers import read_ahead
 from world4scorer.model.encoder import normalise
 from world4scorer.model.network import POSES, TIMED, Seen, World4Scorer
-from world4scorer.model.optimiser import Optimiser, rate_share
 from world4scorer.pdm.plans import MAX_VALUE
 from world4scorer.pdm.rollout import STEPS_PER_FRAME
 from world4scorer.pdm.scorer import judge_batch
 from world4scorer.planner.selection import utility
-from world4scorer.progress import note, track
 from world4scorer.training.batches import MIRROR, Batches
 from world4scorer.training.losses import (
     bank_loss,
@@ -35,9 +35,9 @@ from world4scorer.training.losses import (
     score_loss,
     shuffled,
 )
+from world4scorer.training.optimiser import Optimiser, rate_share
 from world4scorer.training.pace import Stopwatch
 from world4scorer.training.ranks import from_all
-from world4scorer.workers import read_ahead
 
 # fp16's loss scale halves at each skipped step, so after this many it is not what overflows.
 MOST_SKIPPED_IN_A_ROW = 25

@@ -13,8 +13,8 @@ from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEn
 from pytorch_lightning.strategies import DDPStrategy
 from torch import distributed
 
-from world4scorer.cluster import place
 from world4scorer.errors import InputError
+from world4scorer.jobs.cluster import place
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=2)  # The first process may take a while to check the images.

@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from pytorch_lightning.loggers import Logger
 
-from world4scorer.cluster import place
 from world4scorer.errors import InputError
+from world4scorer.jobs.cluster import place
+from world4scorer.jobs.progress import note
 from world4scorer.model.encoder import fetch_backbone
-from world4scorer.planner.run import weights_digest, write_run
-from world4scorer.progress import note
+from world4scorer.planner.run_files import weights_digest, write_run
+from world4scorer.planner.run_folder import CACHE, IMAGE_CHECK, ROUTE_BLIND, has_first_stage, open_run
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 from world4scorer.training.data import TrainingData, choose_data, keep_image_check
 from world4scorer.training.examples import Examples, fit_the_cache
 from world4scorer.training.fit import fit
-from world4scorer.training.folder import CACHE, IMAGE_CHECK, ROUTE_BLIND, has_first_stage, open_run
 from world4scorer.training.hardware import Hardware, choose_device, cores_fault, fit_hardware, shared_memory_fault
 from world4scorer.training.ranks import from_all, from_first, joined
 from world4scorer.training.start import check_start

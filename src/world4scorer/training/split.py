@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 
 from world4scorer.errors import InputError
-from world4scorer.progress import note
+from world4scorer.jobs.progress import note
 from world4scorer.scene.store import SceneStore
 
 VALIDATION_SHARE = 0.1

@@ -10,7 +10,7 @@ from torch.nn import functional
 from world4scorer.errors import InputError
 from world4scorer.model.checkpoint import load_tensors, load_weights
 from world4scorer.model.network import World4Scorer
-from world4scorer.planner.run import WEIGHTS, read_run, weights_digest
+from world4scorer.planner.run_files import WEIGHTS, read_run, weights_digest
 from world4scorer.settings import Settings
 
 _EGO = "ego_encoder.weight"

@@ -1,0 +1,189 @@
+"""`w4s drive` and `w4s visit`: many routes, on all cores, each saved as it ends."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from world4scorer.bench2drive.comfort import LOG
+from world4scorer.bench2drive.records import Record, route_id
+from world4scorer.bench2drive.summary import merged, summarise
+from world4scorer.closed_loop.episode import TOWNS, Episode
+from world4scorer.closed_loop.expert import Expert
+from world4scorer.closed_loop.folder import (
+    DRIVE,
+    FORMAT,
+    INDEX,
+    ROUTE,
+    ROUTE_FORMAT,
+    VERSION,
+    VIDEO,
+    drive_files,
+    read_route,
+)
+from world4scorer.closed_loop.pilot import Pilot
+from world4scorer.closed_loop.trace import Trace
+from world4scorer.closed_loop.video import filming
+from world4scorer.closed_loop.visits import visit
+from world4scorer.closed_loop.world import World
+from world4scorer.errors import InputError
+from world4scorer.jobs.files import write_document
+from world4scorer.jobs.outputs import open_output
+from world4scorer.jobs.progress import note, track
+from world4scorer.jobs.workers import map_in_processes
+from world4scorer.model.precision import best_device, half_type, torch_threads
+from world4scorer.planner.controller import Control
+from world4scorer.planner.driver import Aids
+from world4scorer.planner.planner import Planner
+from world4scorer.planner.run_files import INDEX as RUN_INDEX
+from world4scorer.planner.run_files import weights_digest
+from world4scorer.prepare.sources import TOWN_SOURCE
+from world4scorer.scene.caveats import NO_CAVEATS, Caveats
+from world4scorer.scene.store import INDEX as STORE_INDEX
+from world4scorer.scene.store import STORE, SceneStore, join_stores, save_scenes
+from world4scorer.town import TOWN_VERSION
+
+EXPERT = "expert"
+MAX_ROUTES = 100_000
+
+
+@dataclass(frozen=True)
+class _Wheel:
+    """Who drives. It pickles as a path, and each route loads the planner anew."""
+
+    run: Path | None
+    aids: Aids
+    digest: str
+    settings: dict[str, Any]  # They weight the scores and re-rank, so they decide a drive as the weights do.
+    large: bool  # A ViT takes the GPU, or all cores, from one process.
+    caveats: Caveats = NO_CAVEATS
+
+    @classmethod
+    def of(cls, run: str | Path, aids: Aids) -> _Wheel:
+        if str(run) == EXPERT and not (Path(run) / RUN_INDEX).exists():
+            return cls(None, aids, EXPERT, {}, False)
+        if not Path(run).exists():
+            raise InputError(f"{run} is neither a run's folder, an exported planner nor `{EXPERT}`.")
+        planner = Planner.load(run, device="cpu")
+        large = planner.settings.preset.encoder == "dinov2"
+        return cls(Path(run), aids, weights_digest(Path(run)), planner.settings.changes(), large, planner.caveats)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """A large planner computes in the precision that its device has. All others use float32 on a CPU."""
+        precision = half_type(best_device()) if self.large else None
+        return {"weights": self.digest, "settings": self.settings, "precision": str(precision or "float32")}
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.run] if self.run else []
+
+    @contextmanager
+    def pilot(self, world: World) -> Iterator[Pilot | None]:
+        if not self.run:
+            yield None
+            return
+        with torch_threads(None if self.large else 1):  # One thread also drives alike on any number of cores.
+            planner = Planner.load(self.run, device=None if self.large else "cpu")
+            if (weights_digest(self.run), planner.settings.changes()) != (self.digest, self.settings):
+                raise InputError(f"{self.run} has changed during the drive. Wait until its training has ended.")
+            yield Pilot(world, planner, self.aids)
+
+    def on_each(self, job: Callable[[Episode], Any], episodes: Sequence[Episode], workers: int | None) -> list[Any]:
+        return list(track(map_in_processes(job, episodes, 1 if self.large else workers), "Driving", len(episodes)))
+
+
+def drive(
+    run: str | Path,
+    out: Path,
+    routes: int = 100,
+    towns: str = "test",
+    seed: int = 0,
+    aids: Aids | None = None,
+    video: bool = False,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Drive, or resume, the first `routes` routes. Returns `results.json`."""
+    wheel, episodes = _Wheel.of(run, aids or Aids()), _episodes(towns, seed, routes)
+    job = {**wheel.identity, "town_version": TOWN_VERSION, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
+    with open_output(out, DRIVE, job, drive_files(video), overwrite, wheel.inputs):
+        records = wheel.on_each(partial(_drive_route, wheel, out, video), episodes, workers)
+        due = {route_id(episode.number): episode.hazard for episode in episodes}
+        summary = summarise({record["route_id"]: record for record in records}, due, out)
+        about = {"source": TOWN_SOURCE, "driver": Path(run).absolute().name, "job": job, "routes": due}
+        content = {**merged(records, summary), **about, "summary": summary, "caveats": wheel.caveats.to_json()}
+        write_document(out / INDEX, FORMAT, VERSION, content)
+    return content
+
+
+def visit_towns(
+    run: str | Path,
+    out: Path,
+    routes: int,
+    seed: int = 0,
+    earlier: SceneStore | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> SceneStore:
+    """A store of the states that a planner, taking turns with the expert, visits in training towns; and `earlier`'s."""
+    wheel, episodes, parts = _Wheel.of(run, Aids()), _episodes("train", seed, routes), out / ".routes"
+    job = {**wheel.identity, "seed": seed, "routes": routes, "earlier": earlier and earlier.digest}
+    job["town_version"] = TOWN_VERSION
+    job["selection of earlier scenes"] = earlier and earlier.content_digest
+    if earlier and (earlier.source["kind"] != TOWN_SOURCE or any(log.split for log in earlier.logs)):
+        raise InputError(f"{earlier.path} was not written by `w4s visit`.")
+    if earlier and any(log.name == episodes[0].town for log in earlier.logs):
+        raise InputError(f"{earlier.path} already has the routes of seed {seed}. Pass another --seed.")
+    inputs = [*wheel.inputs, *([earlier.path] if earlier else [])]
+    with open_output(out, STORE, job, [STORE_INDEX, parts.name], overwrite, inputs, keep=[STORE_INDEX]) as output:
+        if output.finished:
+            note(f"{out} is up to date.")
+        else:
+            found = wheel.on_each(partial(_visit_route, wheel, parts), episodes, workers)
+            stores = [*([earlier.path] if earlier else []), *filter(None, found)]
+            join_stores(stores, out, {"kind": TOWN_SOURCE, "cameras": "drawn"})
+    shutil.rmtree(parts, ignore_errors=True)
+    return SceneStore(out)
+
+
+def _episodes(towns: str, seed: int, count: int) -> list[Episode]:
+    if towns not in TOWNS or not 1 <= count <= MAX_ROUTES:
+        raise InputError(f"Choose 1 to {MAX_ROUTES:,} routes in {', '.join(TOWNS)} towns, not {count:,} in {towns!r}.")
+    return [Episode(towns, seed, number) for number in range(count)]
+
+
+def _drive_route(wheel: _Wheel, out: Path, video: bool, episode: Episode) -> Record:
+    folder = out / route_id(episode.number)
+    if not (folder / ROUTE).exists() or (video and not (folder / VIDEO).exists()):
+        with episode.world() as world, wheel.pilot(world) as pilot, ExitStack() as stack:
+            driver, trace = pilot or Expert(world), Trace(world)
+            film = stack.enter_context(filming(world, folder / VIDEO, episode.hazard)) if video else None
+
+            def step() -> Control:
+                control = driver.step()
+                trace.note()
+                if film:
+                    film(driver.controller.path)
+                return control
+
+            record, referee = episode.drive(world, step)
+        trace.write_comfort_log(folder / LOG)
+        write_document(folder / ROUTE, ROUTE_FORMAT, VERSION, {"record": record, "picture": trace.picture(referee)})
+    return read_route(folder)["record"]
+
+
+def _visit_route(wheel: _Wheel, parts: Path, episode: Episode) -> Path | None:
+    folder = parts / str(episode.number)
+    if not (folder / STORE_INDEX).exists():
+        with episode.world() as world, wheel.pilot(world) as pilot:
+            scenes = visit(episode, world, pilot)
+        if not scenes:
+            return None
+        save_scenes(scenes, folder, overwrite=True)  # A killed process may have left half of it.
+    return folder

@@ -1,0 +1,63 @@
+"""One numbered route, from building its town to its result record."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from world4scorer.bench2drive.records import Record, route_id
+from world4scorer.closed_loop.course import find_course
+from world4scorer.closed_loop.hazards import HAZARDS
+from world4scorer.closed_loop.referee import Referee
+from world4scorer.closed_loop.world import World, open_world
+from world4scorer.planner.controller import TICK_S, Control
+from world4scorer.scene.observation import Vehicle
+
+TOWNS = ("train", "validation", "test")
+_STREAM = 6  # Keeps these towns apart from those of `w4s town`, whatever the seeds.
+
+
+class Episode(NamedTuple):
+    """These three decide the town, the route, the traffic and the hazard."""
+
+    towns: str
+    seed: int
+    number: int
+
+    @property
+    def hazard(self) -> str:
+        return list(HAZARDS)[self.number % len(HAZARDS)]
+
+    @property
+    def town(self) -> str:
+        return f"route{self.seed}_{self.towns}_{self.number:05d}"
+
+    def generator(self, purpose: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, TOWNS.index(self.towns), self.number, _STREAM, purpose])
+
+    @contextmanager
+    def world(self, vehicle: Vehicle | None = None) -> Iterator[World]:
+        rng, hazard = self.generator(), HAZARDS[self.hazard]
+        with tempfile.TemporaryDirectory() as folder:
+            course = find_course(Path(folder), rng, hazard.suits)
+            with open_world(course, vehicle or Vehicle(), rng) as world:
+                world.begin(hazard.stage(world, rng))
+                yield world
+
+    def drive(self, world: World, step: Callable[[], Control]) -> tuple[Record, Referee]:
+        """Apply `step`'s control on every tick until the route ends."""
+        referee, start = Referee(world), time.perf_counter()
+        while not referee.status:
+            world.tick(step())
+            referee.watch()
+        name, seconds = route_id(self.number), (world.car.ticks * TICK_S, time.perf_counter() - start)
+        meta = dict(zip(("route_length", "duration_game", "duration_system"), (referee.length_m, *seconds)))
+        about = {"route_id": name, "scenario_name": f"{self.hazard}_1", "weather_id": "0", "save_name": name}
+        meta = {key: round(value, 3) for key, value in meta.items()}
+        return {**about, **referee.verdict(), "meta": meta, "town_name": self.town}, referee

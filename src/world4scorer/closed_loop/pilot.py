@@ -1,0 +1,25 @@
+"""Put a trained planner, or the expert, at the wheel of a world's car."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from world4scorer.closed_loop.world import World
+from world4scorer.planner.controller import Control
+from world4scorer.planner.driver import Aids, Driver
+from world4scorer.planner.planner import Planner
+
+
+class Pilot:
+    """A `Driver` that sees the world through drawn cameras, with the methods of the `Expert`."""
+
+    def __init__(self, world: World, planner: Planner, aids: Aids) -> None:
+        self._car, self._look = world.car, lambda: world.draw(planner.settings.preset.image_size)
+        self._driver = Driver(planner, world.course.route(), world.car.vehicle, aids)
+        self.controller, self.route = self._driver.controller, self._driver.route
+
+    def step(self) -> Control:
+        return self._driver.step(self._car.pose, self._car.ego, self._look)
+
+    def plan(self) -> np.ndarray:
+        return self._driver.plan(self._car.pose, self._car.ego, self._look)

@@ -1,1 +1,0 @@
-"""The driver that the town and CARLA share: a planner, a route, and a controller."""

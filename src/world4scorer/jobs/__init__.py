@@ -1,0 +1,1 @@
+"""What any long job needs: atomic files, output folders, progress, workers and arrays that resume."""

@@ -1,0 +1,75 @@
+"""Follow a route: plan every 0.5 s, and control on every tick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from world4scorer.planner.controller import Control, Controller
+from world4scorer.planner.planner import Planner
+from world4scorer.planner.route_reranking import ROUTE_M, as_safe, route_cost
+from world4scorer.planner.selection import InertialReranker
+from world4scorer.scene.frames import ego_from_world
+from world4scorer.scene.log import FRAME_US
+from world4scorer.scene.observation import EgoState, Observation, Vehicle
+from world4scorer.scene.route import Route
+
+_JITTER_US = 20_000  # A simulator's clock is a sum of rounded steps.
+
+
+class Aids(NamedTuple):
+    """What the driver adds to the planner. The route point is the planner's own setting."""
+
+    command_retention: bool = True
+    route_reranking: bool = True
+    inertial_reranking: bool = True
+
+
+class Driver:
+    """Poses are the rear axle's, in the route's world frame. The car moves only when the chosen plan does."""
+
+    def __init__(self, planner: Planner, route: Route, vehicle: Vehicle, aids: Aids | None = None) -> None:
+        # The weights of the metric that labelled its training. For the paper's recipe that is v1, as in its own drives.
+        metric = planner.settings.recipe.labels
+        self._planner = Planner(
+            planner.network, planner.settings, metric, rerank=False, drawings_only=planner.drawings_only
+        )
+        self.route, self._vehicle, self._aids = route, vehicle, aids or Aids()
+        self._reranker = InertialReranker(planner.settings.recipe.inertia * self._aids.inertial_reranking)
+        self.controller, self._next_us = Controller(vehicle), -np.inf
+
+    def due(self, time_us: int) -> bool:
+        """Whether `step` will plan, and so look."""
+        return time_us >= self._next_us
+
+    def step(self, pose: np.ndarray, ego: EgoState, look: Callable[[], Sequence[np.ndarray]]) -> Control:
+        """`look` gives the images of an `Observation`."""
+        if self.due(ego.time_us):
+            self.controller.follow(self.plan(pose, ego, look), pose, ego.time_us)
+            self._next_us = ego.time_us + FRAME_US - _JITTER_US
+        return self.controller.control(pose, ego)
+
+    def plan(self, pose: np.ndarray, ego: EgoState, look: Callable[[], Sequence[np.ndarray]]) -> np.ndarray:
+        route, preset, recipe = self.route, self._planner.settings.preset, self._planner.settings.recipe
+        route.advance(pose)
+        images = [] if preset.encoder == "none" else [_as_stored(image, preset.jpeg_quality) for image in look()]
+        point = route.point(pose, recipe.route_point_m) if recipe.route_point_m else None
+        command = route.command(pose, self._aids.command_retention)
+        observation = Observation(images, ego, command, route_point_m=point, vehicle=self._vehicle)
+        plan = self._planner.plan(observation)
+        utilities = np.where(as_safe(plan.scores, plan.index), plan.utility, -np.inf)
+        if self._aids.route_reranking:
+            utilities -= route_cost(plan.candidates, ego_from_world(route.ahead(ROUTE_M + 10)[:, :2], pose))
+        return plan.candidates[self._reranker.choose(observation, plan.candidates, utilities)]
+
+
+def _as_stored(image: np.ndarray, quality: int) -> np.ndarray:
+    """A live frame with the artefacts of the JPEG files that the planner was trained on."""
+    if not quality:
+        return image
+    Image.fromarray(image).save(encoded := BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(encoded))

@@ -1,0 +1,111 @@
+"""A run's folder under the rule of `outputs`: what identifies a run, what it writes, and what outlasts it."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from world4scorer.jobs.files import digest, digest_files
+from world4scorer.jobs.outputs import RECORD, JobRecord, Kind, open_output, read_earlier_index
+from world4scorer.planner.run_files import FORMAT, INDEX, RESUME, WEIGHTS, read_run, weights_digest, write_run
+from world4scorer.settings import Settings
+
+CACHE, REPLACED, CURVES, ROUTE_BLIND = "training-cache", "replaced", "curves", "route-blind"
+IMAGE_CHECK = f"{CACHE}/image-check.json"
+_PLANNER = (INDEX, WEIGHTS)
+_EARLIER_PLANNER = tuple(f"{REPLACED}/{name}" for name in _PLANNER)
+_WRITES = (*_PLANNER, *_EARLIER_PLANNER, RESUME, CACHE, f"{CURVES}/events.out.tfevents.*", f"{CURVES}/hparams.yaml")
+_FIRST_STAGE = tuple(f"{ROUTE_BLIND}/{name}" for name in (*_WRITES, RECORD, ".lock"))
+# What one changes after a failure, and the places of files whose content is recorded instead.
+_NOT_THE_JOB = ("device_batch", "mixed_precision", "compile", "bank_file", "future_file")
+# Entries of a run's `data`, and their names in a refusal.
+_INPUTS = {"digest": "scenes", "pictures": "pictures", "bank": "bank", "future_targets": "future targets"}
+
+
+def has_first_stage(settings: Settings) -> bool:
+    """Whether a run that is given no start trains its own, without the route point, in ROUTE_BLIND."""
+    return settings.preset.route_blind_first and settings.recipe.route_point_m > 0
+
+
+def _job_of(record: dict[str, Any]) -> dict[str, Any]:
+    settings, data = Settings.from_json(record["settings"]), record["data"]
+    changes = {name: value for name, value in settings.changes().items() if name not in _NOT_THE_JOB}
+    job = {
+        "settings": digest(changes, settings.recipe.name),
+        "starting weights": data.get("start", data["source"].get("sha256")),
+        **{name: data.get(entry) for entry, name in _INPUTS.items()},
+    }
+    if "pictures" not in data:  # Release 0.1 knew nothing of its pictures, and its bank only by its path.
+        del job["pictures"]
+        job["bank"] = _digest_bank(settings.recipe.bank_file)
+    return job
+
+
+def _digest_bank(path: str) -> str | None:
+    if not path:
+        return None
+    return digest_files(Path(path)) if Path(path).exists() else path
+
+
+def _read_release_0_1(folder: Path) -> JobRecord | None:
+    first_stage = list(_FIRST_STAGE) if (folder / ROUTE_BLIND / INDEX).exists() else []
+    if not (folder / INDEX).exists():
+        return JobRecord({}, first_stage, finished=False) if first_stage else None
+    record = _read_own(folder)
+    return JobRecord(_job_of(record), [*_WRITES, *first_stage], record["finished"])
+
+
+def _read_own(folder: Path) -> dict[str, Any]:
+    record = read_run(folder)[1]
+    data, first_stage = record["data"], folder / ROUTE_BLIND
+    # Release 0.1 recorded a run's own first stage as its start.
+    if "pictures" not in data and (first_stage / WEIGHTS).exists() and data.get("start") == weights_digest(first_stage):
+        del data["start"]
+    return record
+
+
+RUN = Kind("training run", "weights", _read_release_0_1)
+
+
+@contextmanager
+def open_run(
+    folder: Path, wanted: dict[str, Any], overwrite: bool, inputs: Sequence[Path], is_stage: bool = False
+) -> Iterator[dict[str, Any]]:
+    """Hold the folder for the run that `wanted` describes, and yield its record: the saved one, if it is under way.
+
+    A planner that is being replaced stays in REPLACED until the block ends well.
+    """
+    job = _job_of(wanted)
+    stages = _FIRST_STAGE if has_first_stage(Settings.from_json(wanted["settings"])) else ()
+    # The caches and the first stage know by themselves what they were made from.
+    keep = [*_PLANNER, *_EARLIER_PLANNER, CACHE, *stages]
+    with open_output(folder, RUN, job, [*_WRITES, *stages], overwrite, inputs, keep, is_stage) as output:
+        # After a kill just here, run.json could still be the earlier job's.
+        saved = _read_own(folder) if output.resumed and (folder / INDEX).exists() else None
+        whole = saved and (not saved["finished"] or (folder / WEIGHTS).exists())
+        if saved and whole and _job_of(saved).items() <= job.items():
+            yield {**saved, "settings": wanted["settings"]}
+        else:
+            _set_planner_aside(folder)
+            write_run(folder, wanted)
+            yield wanted
+        for name in (RESUME, *_EARLIER_PLANNER):
+            (folder / name).unlink(missing_ok=True)
+        shutil.rmtree(folder / CACHE, ignore_errors=True)
+        with suppress(OSError):  # The user may have files of their own in it.
+            (folder / REPLACED).rmdir()
+
+
+def _set_planner_aside(folder: Path) -> None:
+    """The last planner that was finished is kept, or failing that an unfinished one."""
+    earlier = read_earlier_index(folder / INDEX, FORMAT) or {}
+    if (folder / WEIGHTS).exists() and (earlier.get("finished") or not (folder / REPLACED / WEIGHTS).exists()):
+        (folder / REPLACED).mkdir(exist_ok=True)
+        for name in _PLANNER:
+            if (folder / name).exists():
+                (folder / name).replace(folder / REPLACED / name)
+    for name in (WEIGHTS, RESUME):
+        (folder / name).unlink(missing_ok=True)
