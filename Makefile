@@ -3,7 +3,7 @@ OLD_PYTHON ?= python3.9
 CARLA_PYTHON ?= python3.8
 BIN := .venv/bin
 # What the scorer needs, without torch and SUMO, beside the NumPy of a NAVSIM environment.
-OLD_PACKAGES := numpy==1.23.4 numba scipy shapely psutil pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
+OLD_PACKAGES := numpy==1.23.4 numba msgspec scipy shapely psutil pyproj pyyaml pillow matplotlib filelock tqdm typer pytest hypothesis
 # The lower bounds of pyproject.toml, which are also what a NAVSIM environment has.
 OLD_TORCH := torch==2.0.1 torchvision==0.15.2 pytorch-lightning==2.2.1 timm==1.0.3 tensorboardX
 SCORER_TESTS := tests/parity tests/scene tests/pdm tests/formats tests/prepare tests/evaluation/test_results.py \

@@ -10,16 +10,18 @@ import operator
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
+import msgspec
 import psutil
 from filelock import FileLock, Timeout
 
 from world4scorer.errors import InputError
 
+T = TypeVar("T")
 _WRITING = ".writing"  # It outlasts a command that does not end well.
 _QUIET_WAIT_S = 60.0
 _STALE_LOCK = "If none is running, a killed one has left its lock on a disk without flock: delete {}."
@@ -132,7 +134,7 @@ def read_json(path: Path, **options: Any) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}") from error
 
 
-def write_document(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+def write_document(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
     with atomic(path) as temporary:
         text = json.dumps({"format": kind, "version": version, **content}, indent=1, allow_nan=False)
         temporary.write_text(text + "\n", encoding="utf-8")
@@ -165,3 +167,13 @@ def read_document(path: Path, kind: str, version: int, needed: Sequence[str] = (
         except (KeyError, TypeError):
             raise InputError(f"{path} is damaged: it lacks the entry {name}.") from None
     return content
+
+
+def read_typed(path: Path, kind: str, version: int, schema: type[T]) -> T:
+    """Read what `write_document` wrote, as a TypedDict. Entries that the schema does not know are kept."""
+    content = read_document(path, kind, version)
+    try:
+        msgspec.convert(content, schema)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+    return cast(T, content)
