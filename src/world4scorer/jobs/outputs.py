@@ -35,14 +35,27 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional, TypedDict
 
 from world4scorer.errors import InputError
 from world4scorer.jobs.cluster import place
-from world4scorer.jobs.files import exclusive, read_document, write_document
+from world4scorer.jobs.files import exclusive, read_document, read_typed, write_document
 
 RECORD, FORMAT, VERSION = ".job.json", "job record", 1
 _PATIENCE_S = 600.0  # How much later than the others the first process may open the folder.
+# Release 0.1 kept no record. Each of its kinds of output is known by a file: its name, its format, and the kind's name.
+_RELEASE_0_1_MARKS = (
+    ("store.json", "scene store", "scene store"),
+    (".visit.json", "visit", "scene store"),
+    ("run.json", "training run", "training run"),
+    ("results.json", "evaluation", "evaluation"),
+    (".analysis.json", "analysis", "analysis"),
+    (".drive.json", "drive", "drive"),
+    (".cube-run.json", "cube-run", "cube experiment"),
+    ("results.json", "cube experiment", "cube experiment"),
+    ("world4scorer.json", "generated data set", "town data set"),
+    ("demo.json", "demo", "demo"),
+)
 
 
 class JobRecord(NamedTuple):
@@ -50,6 +63,15 @@ class JobRecord(NamedTuple):
 
     job: Mapping[str, Any] | None  # None while it is being removed.
     writes: Sequence[str]
+    finished: bool
+
+
+class _StoredRecord(TypedDict):
+    """The content of `.job.json`."""
+
+    kind: str
+    job: Optional[dict[str, Any]]
+    writes: list[str]
     finished: bool
 
 
@@ -101,16 +123,17 @@ def open_output(
         yield _join(folder, kind, wanted, overwrite, inputs)
         print(f"Process {place().rank} has done its share of {folder}. Process 0 finishes it.", file=sys.stderr)
         return
-    _admit(folder, kind, wanted, overwrite, inputs)  # Before locking too, so that a refusal leaves no trace.
+    # The folder is checked before it is locked too, so that a refusal leaves no trace.
+    _admit(folder, kind, wanted, overwrite, inputs)
     with exclusive(folder):
-        found = _admit(folder, kind, wanted, overwrite, inputs)
-        starts_again = found.finished and overwrite and not keep_finished
-        resumed = _is_same_job(found, wanted) and not starts_again
+        earlier = _admit(folder, kind, wanted, overwrite, inputs)
+        starts_again = earlier.finished and overwrite and not keep_finished
+        resumed = _is_same_job(earlier, wanted) and not starts_again
         if not resumed:
-            _write_record(folder, kind, JobRecord(None, found.writes, finished=False))
-            _remove(folder, [pattern for pattern in found.writes if pattern not in keep])
-        inherited = [pattern for pattern in found.writes if resumed or pattern in keep]
-        record = JobRecord(wanted.job, sorted({*inherited, *writes}), finished=resumed and found.finished)
+            _write_record(folder, kind, JobRecord(None, earlier.writes, finished=False))
+            _remove(folder, [pattern for pattern in earlier.writes if pattern not in keep])
+        inherited = [pattern for pattern in earlier.writes if resumed or pattern in keep]
+        record = JobRecord(wanted.job, sorted({*inherited, *writes}), finished=resumed and earlier.finished)
         _write_record(folder, kind, record)
         try:
             yield Output(resumed, record.finished)
@@ -134,7 +157,10 @@ def output_file(path: Path, inputs: Iterable[Path | None] = ()) -> Path:
             if _lies_in(target, source):
                 raise InputError(f"{path} is read by this command, which would write over it. Choose another name.")
         for folder in target.parents:
-            if (folder / RECORD).is_file() and target in _matches(folder, _read_record(folder)[1].writes):
+            if not (folder / RECORD).is_file():
+                continue
+            _, record = _read_record(folder)
+            if target in _matches(folder, record.writes):
                 raise InputError(f"{path} is among the results in {folder}. Choose another name.")
     return target if path.is_symlink() else path
 
@@ -153,27 +179,27 @@ def _admit(folder: Path, kind: Kind, wanted: JobRecord, overwrite: bool, inputs:
         raise InputError(f"{folder} is not a folder. Name a folder for the {kind.name}.")
     if folder.exists() and any(source.exists() and folder.samefile(source) for source in inputs):
         raise InputError(f"{folder} is read by this command, so it cannot take the {kind.name}. Choose another folder.")
-    found = _find_record(folder, kind)
+    earlier = _find_record(folder, kind)
     advice = "Choose another folder, or pass --overwrite"
-    if found is None:
+    if earlier is None:
         if not overwrite and _holds_files(folder):
             raise InputError(f"{folder} is not empty. {advice} to write beside its files.")
-        found = JobRecord(None, [], finished=False)
+        earlier = JobRecord(None, [], finished=False)
 
-    ours = _matches(folder, found.writes)
+    claimed = _matches(folder, earlier.writes)
     for source in inputs:
-        if _lies_in(source, folder) and any(_lies_in(source, path) for path in ours):
+        if _lies_in(source, folder) and any(_lies_in(source, path) for path in claimed):
             raise InputError(f"{source} is read by this command, which would write over it. Choose another folder.")
-    for path in sorted(_matches(folder, set(wanted.writes) - set(found.writes))):
-        if ours.isdisjoint([path, *path.parents]):
+    for path in sorted(_matches(folder, set(wanted.writes) - set(earlier.writes))):
+        if claimed.isdisjoint([path, *path.parents]):
             raise InputError(f"{path} is in the way, and is no part of this {kind.name}. Move it away first.")
 
-    if not ours:  # A job that failed before it wrote anything, or whose files were deleted, has nothing to lose.
-        return found._replace(finished=False)
-    if found.job is not None and not overwrite and not _is_same_job(found, wanted):
-        differing = " and ".join(_differences(found, wanted))
+    if not claimed:  # A job that failed before it wrote anything, or whose files were deleted, has nothing to lose.
+        return earlier._replace(finished=False)
+    if earlier.job is not None and not overwrite and not _is_same_job(earlier, wanted):
+        differing = " and ".join(_differences(earlier, wanted))
         raise InputError(f"{folder} already holds other {kind.contents}, made with other {differing}. {advice}.")
-    return found
+    return earlier
 
 
 def _join(folder: Path, kind: Kind, wanted: JobRecord, overwrite: bool, inputs: Sequence[Path]) -> Output:
@@ -184,9 +210,9 @@ def _join(folder: Path, kind: Kind, wanted: JobRecord, overwrite: bool, inputs: 
         # The first process may be halfway through a change, so a refusal counts only if the record has stood still.
         before = _stamp(folder / RECORD)
         try:
-            found = _admit(folder, kind, wanted, overwrite, inputs)
-            if before and before == _stamp(folder / RECORD) and _is_same_job(found, wanted):
-                return Output(resumed=True, finished=found.finished)
+            earlier = _admit(folder, kind, wanted, overwrite, inputs)
+            if before and before == _stamp(folder / RECORD) and _is_same_job(earlier, wanted):
+                return Output(resumed=True, finished=earlier.finished)
         except InputError:
             if before == _stamp(folder / RECORD):
                 raise
@@ -206,26 +232,38 @@ def _stamp(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def _differences(found: JobRecord, wanted: JobRecord) -> list[str]:
-    theirs, ours = found.job or {}, wanted.job or {}
-    return [name for name in theirs if theirs[name] != ours.get(name)]
+def _differences(earlier: JobRecord, wanted: JobRecord) -> list[str]:
+    """The entries of the earlier job that the wanted one does not share."""
+    earlier_job = earlier.job or {}
+    wanted_job = wanted.job or {}
+    return [name for name in earlier_job if earlier_job[name] != wanted_job.get(name)]
 
 
-def _is_same_job(found: JobRecord, wanted: JobRecord) -> bool:
-    return found.job is not None and not _differences(found, wanted)
+def _is_same_job(earlier: JobRecord, wanted: JobRecord) -> bool:
+    return earlier.job is not None and not _differences(earlier, wanted)
 
 
 def _find_record(folder: Path, kind: Kind) -> JobRecord | None:
-    if not (folder / RECORD).exists():
-        return kind.read_release_0_1(folder)
-    name, record = _read_record(folder)
+    """The record of the job in the folder, if there is one. Another kind of output is refused."""
+    if (folder / RECORD).exists():
+        name, record = _read_record(folder)
+        _require_kind(folder, name, kind)
+        return record
+    if record_of_release := kind.read_release_0_1(folder):
+        return record_of_release
+    for file_name, format_name, name in _RELEASE_0_1_MARKS:
+        if read_earlier_index(folder / file_name, format_name):
+            _require_kind(folder, name, kind)
+    return None
+
+
+def _require_kind(folder: Path, name: str, kind: Kind) -> None:
     if name != kind.name:
         raise InputError(f"{folder} holds another command's {name}. Choose another folder for the {kind.name}.")
-    return record
 
 
 def _read_record(folder: Path) -> tuple[str, JobRecord]:
-    content = read_document(folder / RECORD, FORMAT, VERSION, ("kind", *JobRecord._fields))
+    content = read_typed(folder / RECORD, FORMAT, VERSION, _StoredRecord)
     return content["kind"], JobRecord(content["job"], content["writes"], content["finished"])
 
 
@@ -239,7 +277,11 @@ def _holds_files(folder: Path) -> bool:
     for descriptor in (1, 2):
         with suppress(OSError):
             streams.append(os.fstat(descriptor))
-    return any(not any(os.path.samestat(path.lstat(), log) for log in streams) for path in folder.glob("[!.]*"))
+
+    def is_log(path: Path) -> bool:
+        return any(os.path.samestat(path.lstat(), stream) for stream in streams)
+
+    return not all(map(is_log, folder.glob("[!.]*")))
 
 
 def _matches(folder: Path, patterns: Iterable[str]) -> set[Path]:
