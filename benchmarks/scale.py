@@ -66,7 +66,9 @@ def copy_logs(data, root, copies):
 def grow_map(source, target):
     """Surround a map with copies of itself until it has the lanes of a city."""
     with sqlite3.connect(f"{source.as_uri()}?immutable=1", uri=True) as database:
-        features = nuplan_map._features(nuplan_map._Package(database))
+        package = nuplan_map._Package(database)
+        roads = nuplan_map._road_features(package)
+        features = roads + nuplan_map._drawn_features(package, roads, source)
         epsg = int(dict(database.execute("SELECT key, value FROM meta"))["projectedCoordSystem"].split(":")[1])
     left, bottom, right, top = shapely.total_bounds([feature.shape for feature in features])
     copies = -(-CITY_LANES // sum(feature.layer == LANE for feature in features))

@@ -32,17 +32,18 @@ _IMPORT = re.compile(r"^from world4scorer([\w.]*) import (\([^)]*\)|.*)", re.MUL
 def _imported_files(file: Path) -> list[Path]:
     """Our source files that this one imports at its top."""
     files = []
-    for module, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
-        path = _PACKAGE.joinpath(*module.split("."))
+    for dotted_name, names in _IMPORT.findall(file.read_text(encoding="utf-8")):
+        path = _PACKAGE.joinpath(*dotted_name.split("."))
         modules = [path / name for name in re.findall(r"\w+", names)] if path.is_dir() else [path]
-        files += [one.with_suffix(".py") for one in modules]
+        files += [module.with_suffix(".py") for module in modules]
     return [path for path in files if path.is_file()]
 
 
 @cache
 def _source_digest(file: Path) -> int:
-    """Of all the source from which a file's kernels can take helpers and constants, and of NumPy's version."""
-    files, waiting = {file, Path(__file__)}, [file]
+    """A checksum of all the source from which a file's kernels can take helpers and constants, and NumPy's version."""
+    files = {file, Path(__file__)}
+    waiting = [file]
     while waiting:
         new = set(_imported_files(waiting.pop())) - files
         files |= new
@@ -87,13 +88,16 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    return cast(
-        F, register_jitable(_nrt=False, error_model="numpy", forceinline=False, no_cfunc_wrapper=True)(function)
-    )
+    return _for_compiled_code(function, force_inline=False)
 
 
 def inline(function: F) -> F:
-    return cast(F, register_jitable(_nrt=False, error_model="numpy", forceinline=True, no_cfunc_wrapper=True)(function))
+    return _for_compiled_code(function, force_inline=True)
+
+
+def _for_compiled_code(function: F, force_inline: bool) -> F:
+    register = register_jitable(_nrt=False, error_model="numpy", forceinline=force_inline, no_cfunc_wrapper=True)
+    return cast(F, register(function))
 
 
 class _CompileNotice(event.Listener):

@@ -10,6 +10,7 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,11 +41,11 @@ class ImageCheck(NamedTuple):
 class SceneCheck(NamedTuple):
     faults: tuple[tuple[str, str], ...]  # Each of the present cameras that is not in order, and why.
     has_later_view: bool
-    stamp: int  # Of all these files.
+    stamp: int  # A checksum of all these files' stamps.
 
 
 def check_image(path: Path | None) -> ImageCheck:
-    """As far as the file's two ends tell. Only a missing file is a fault: a disk's error may pass, so it is raised."""
+    """Judge a file by its two ends. A missing file is a fault, but a disk's error may pass, and is raised."""
     if path is None:
         return ImageCheck("not named in the log")
     try:
@@ -89,7 +90,7 @@ def check_scenes(
 
     chunks = [tokens[first : first + _CHUNK] for first in range(0, len(tokens), _CHUNK)]
     checked = map_over_disk(lambda chunk: [check(store[token]) for token in chunk], chunks)
-    return list(track((one for chunk in checked for one in chunk), "Checking images", len(tokens)))
+    return list(track(chain.from_iterable(checked), "Checking images", len(tokens)))
 
 
 def usable_tokens(store: SceneStore, tokens: Sequence[str], checks: Sequence[SceneCheck], partial: bool) -> list[str]:
@@ -114,7 +115,7 @@ def require_cameras(store: SceneStore) -> None:
 
 
 def digest_checks(checks: Iterable[SceneCheck]) -> str:
-    """Changes with the pictures, but not when they are moved or copied. Drawn ones count for nothing here."""
+    """A name that changes with the image files, but not when they are moved or copied."""
     return digest([check.stamp for check in checks])
 
 
@@ -126,4 +127,4 @@ def with_images(store: SceneStore, tokens: Sequence[str], partial: bool) -> tupl
     """The `usable_tokens`, and their `pictures_digest`."""
     require_cameras(store)
     checks = check_scenes(store, tokens)
-    return usable_tokens(store, tokens, checks, partial), digest_checks(one for one in checks if not one.faults)
+    return usable_tokens(store, tokens, checks, partial), digest_checks(check for check in checks if not check.faults)

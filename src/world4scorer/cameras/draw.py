@@ -14,7 +14,7 @@ from world4scorer.cameras.rig import pixel_rays
 from world4scorer.kernels import helper, inline, kernel
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.grid import holds, locate
-from world4scorer.scene.log import VEHICLE
+from world4scorer.scene.log import KINDS, VEHICLE
 from world4scorer.scene.map import HEADING, LANE, LANE_CONNECTOR, LAYERS, Map
 
 RANGE_M = 120.0
@@ -31,18 +31,15 @@ _BY_LAYER = {
     "stop_line": (4, 214, 214, 206),
 }
 _GROUND = np.array([_BY_LAYER.get(name, (0, 0, 0, 0)) for name in LAYERS], dtype=np.float64)  # Priority and colour.
-_KINDS = np.array(
-    [
-        (0, 0, 0),
-        (226, 70, 150),
-        (250, 214, 60),
-        (255, 128, 20),
-        (236, 176, 120),
-        (250, 170, 30),
-        (140, 110, 80),
-        (0, 0, 0),
-    ]
-)
+_BY_KIND = {
+    "pedestrian": (226, 70, 150),
+    "bicycle": (250, 214, 60),
+    "traffic_cone": (255, 128, 20),
+    "barrier": (236, 176, 120),
+    "czone_sign": (250, 170, 30),
+    "generic_object": (140, 110, 80),
+}
+_KINDS = np.array([_BY_KIND.get(name, (0, 0, 0)) for name in KINDS])
 _VEHICLES = np.array([(40, 90, 200), (228, 228, 234), (24, 24, 30), (150, 40, 44), (30, 140, 160), (130, 110, 200)])
 _RED, _GREEN = (255, 24, 16), (20, 240, 90)
 
@@ -73,7 +70,8 @@ def _lamp_solids(road_map: Map, lights: np.ndarray, heading: float) -> np.ndarra
     shown = spans[:, 1] > spans[:, 0]
     shown[shown] = np.cos(road_map.baselines[spans[shown, 0], HEADING] - heading) > 0.6
     spans = spans[shown]
-    places, facing = road_map.baselines[spans.sum(axis=1) // 2, :2], road_map.baselines[spans[:, 0], HEADING]
+    places = road_map.baselines[spans.sum(axis=1) // 2, :2]
+    facing = road_map.baselines[spans[:, 0], HEADING]
     colours = np.where(lights["red"][shown, None] > 0, _RED, _GREEN)
     return np.column_stack([places, facing, np.tile(LAMP_M, (len(spans), 1)), colours])
 
@@ -112,13 +110,14 @@ def _ground_colour(road_map: Map, x: float, y: float, fine: bool) -> tuple[float
 @inline
 def _put(picture: Any, row: int, column: int, colour: Any, shade: float, depth_m: float) -> None:
     haze = 0.6 * min(depth_m * (1 / RANGE_M), 1.0) ** 2
-    for channel, (own, sky) in enumerate(((colour[0], SKY[0]), (colour[1], SKY[1]), (colour[2], SKY[2]))):
-        picture[row, column, channel] = np.uint8(own * shade * (1.0 - haze) + sky * haze)
+    for channel, (surface, sky) in enumerate(((colour[0], SKY[0]), (colour[1], SKY[1]), (colour[2], SKY[2]))):
+        picture[row, column, channel] = np.uint8(surface * shade * (1.0 - haze) + sky * haze)
 
 
 @helper
 def _draw_ground(road_map: Map, origin: Any, rays: Any, pose: Any, depths: Any, picture: Any) -> None:
-    cos, sin, fine = math.cos(pose[2]), math.sin(pose[2]), rays.shape[1] > 256
+    cos, sin = math.cos(pose[2]), math.sin(pose[2])
+    fine = rays.shape[1] > 256
     for row in range(rays.shape[0]):
         for column in range(rays.shape[1]):
             if depths[row, column] < math.inf:
@@ -150,8 +149,12 @@ def _slab(origin: float, direction: float, low: float, high: float) -> tuple[flo
 
 @helper
 def _draw_solid(camera: Any, rays: Any, columns: Any, rows: Any, solid: Any, depths: Any, picture: Any) -> None:
-    cos, sin, length, width = math.cos(solid[2]), math.sin(solid[2]), solid[3] / 2, solid[4] / 2
-    dx, dy, axes = solid[0] - camera.translation_m[0], solid[1] - camera.translation_m[1], camera.rotation
+    cos, sin = math.cos(solid[2]), math.sin(solid[2])
+    length, width = solid[3] / 2, solid[4] / 2
+    dx, dy = solid[0] - camera.translation_m[0], solid[1] - camera.translation_m[1]
+    axes = camera.rotation
+
+    # The eight corners bound the pixels that can show the solid.
     left = top = math.inf
     right = bottom = furthest_m = -math.inf
     for corner in range(8):
@@ -165,10 +168,10 @@ def _draw_solid(camera: Any, rays: Any, columns: Any, rows: Any, solid: Any, dep
         furthest_m = max(furthest_m, depth_m)
     if furthest_m <= 0.0 or dx * dx + dy * dy > RANGE_M**2:
         return
-    (first_column, stop_column), (first_row, stop_row) = (
-        _pixel_span(columns, left, right),
-        _pixel_span(rows, top, bottom),
-    )
+    first_column, stop_column = _pixel_span(columns, left, right)
+    first_row, stop_row = _pixel_span(rows, top, bottom)
+
+    # A ray is inside the solid where it is between all three pairs of faces.
     for row in range(first_row, stop_row):
         for column in range(first_column, stop_column):
             x, y, z = rays[row, column, 0], rays[row, column, 1], rays[row, column, 2]
@@ -178,7 +181,12 @@ def _draw_solid(camera: Any, rays: Any, columns: Any, rows: Any, solid: Any, dep
             depth_m = max(ends[0], sides[0], levels[0])
             if 0.0 < depth_m <= min(ends[1], sides[1], levels[1]) and depth_m < depths[row, column]:
                 depths[row, column] = depth_m
-                shade = 0.9 if depth_m == ends[0] else 0.7 if depth_m == sides[0] else 1.0
+                if depth_m == ends[0]:
+                    shade = 0.9
+                elif depth_m == sides[0]:
+                    shade = 0.7
+                else:
+                    shade = 1.0
                 _put(picture, row, column, (solid[7], solid[8], solid[9]), shade, depth_m)
 
 

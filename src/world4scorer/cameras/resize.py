@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -15,13 +16,15 @@ _ROWS = 32  # Resized sideways together, one per group of SIMD lanes.
 
 def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """uint8 (height, width, 3) to `size` (width, height), sideways first and then downward."""
-    (height, width, _), (new_width, new_height) = image.shape, size
+    height, width, _ = image.shape
+    new_width, new_height = size
     if (width, height) == size:
         return image
     source = np.ascontiguousarray(image).reshape(height, -1)
-    source.flags.writeable = False  # One compiled form, wherever the image came from.
+    source.flags.writeable = False  # So every image has one Numba type, and the kernel is compiled once.
     # Spare bytes let a pixel be moved as one unaligned 32-bit word.
-    block, narrow = np.zeros(_ROWS * width * 3 + 1, np.uint8), np.empty((height + _ROWS, new_width * 3 + 1), np.uint8)
+    block = np.zeros(_ROWS * width * 3 + 1, np.uint8)
+    narrow = np.empty((height + _ROWS, new_width * 3 + 1), np.uint8)
     block_pixels = np.ndarray((_ROWS, width), "<u4", block, strides=(width * 3, 3))
     narrow_pixels = np.ndarray((height + _ROWS, new_width), "<u4", narrow, strides=(narrow.shape[1], 3))
     out = np.empty((new_height, new_width * 3), np.uint8)
@@ -34,10 +37,12 @@ def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 def _weights(before: int, after: int) -> tuple[np.ndarray, np.ndarray]:
     """Each output's span of inputs (after, 2), and their weights (after, taps)."""
     scale = before / after
-    support, centres = 2 * max(scale, 1.0), (np.arange(after) + 0.5) * scale
+    support = 2 * max(scale, 1.0)
+    centres = (np.arange(after) + 0.5) * scale
     firsts = np.maximum((centres - support + 0.5).astype(np.int64), 0)
     stops = np.minimum((centres + support + 0.5).astype(np.int64), before)
-    inputs = firsts[:, None] + np.arange(-(-(stops - firsts).max() // 4) * 4)
+    taps = 4 * math.ceil((stops - firsts).max() / 4)  # `_blend` takes four at a time.
+    inputs = firsts[:, None] + np.arange(taps)
     x = np.abs((inputs - centres[:, None] + 0.5) * (1 / max(scale, 1.0)))
     cubic = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
     weights = cubic * ((x < 2) & (inputs < stops[:, None]))

@@ -8,6 +8,9 @@ import numpy as np
 
 from world4scorer.scene.log import CAMERA
 
+# Each camera's x and y in metres and its yaw in degrees, in the order of CAMERAS.
+_STANDARD_MOUNTS = ((1.65, 0, 0), (-0.5, 0, 180), (1.65, 0.15, 55), (1.65, -0.15, -55))
+
 
 def level_camera(yaw_deg: float) -> np.ndarray:
     """The `rotation` of a CAMERA that is turned so far to the left."""
@@ -18,9 +21,11 @@ def level_camera(yaw_deg: float) -> np.ndarray:
 def standard_rig() -> np.ndarray:
     """Four cameras placed roughly as on nuPlan's car, for scenes without a calibration."""
     rig = np.zeros(4, CAMERA)
-    for camera, yaw_deg, x_m, y_m in zip(rig, (0, 180, 55, -55), (1.65, -0.5, 1.65, 1.65), (0, 0, 0.15, -0.15)):
-        camera["rotation"], camera["translation_m"] = level_camera(yaw_deg), (x_m, y_m, 1.5)
-    rig["intrinsics"], rig["size"] = [[1545, 0, 960], [0, 1545, 560], [0, 0, 1]], (1920, 1080)
+    for camera, (x_m, y_m, yaw_deg) in zip(rig, _STANDARD_MOUNTS):
+        camera["rotation"] = level_camera(yaw_deg)
+        camera["translation_m"] = (x_m, y_m, 1.5)
+    rig["intrinsics"] = [[1545, 0, 960], [0, 1545, 560], [0, 0, 1]]
+    rig["size"] = (1920, 1080)
     rig["distortion"] = (-0.356, 0.173, 0.0, 0.0, -0.052)
     return rig
 
@@ -55,12 +60,13 @@ def _pixel_rays(rig: bytes, width: int, height: int) -> tuple[np.ndarray, np.nda
     for camera in np.frombuffer(rig, CAMERA):
         (fx, skew, cx), (_, fy, cy), _ = camera["intrinsics"]
         u, v = np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height)
-        seen_y = (v * camera["size"][1] - cy) / fy
-        seen_x = (u * camera["size"][0] - cx - skew * seen_y) / fx
-        x, y = seen_x, seen_y
+        pixel_y = (v * camera["size"][1] - cy) / fy
+        pixel_x = (u * camera["size"][0] - cx - skew * pixel_y) / fx
+        # The distortion is inverted by fixed-point iteration.
+        x, y = pixel_x, pixel_y
         for _ in range(12):
             bent_x, bent_y = _distort(x, y, camera["distortion"])
-            x, y = np.clip(x + seen_x - bent_x, -3, 3), np.clip(y + seen_y - bent_y, -3, 3)
+            x, y = np.clip(x + pixel_x - bent_x, -3, 3), np.clip(y + pixel_y - bent_y, -3, 3)
         rays.append(np.stack([x, y, np.ones_like(x)], axis=-1) @ camera["rotation"].T)
         columns.append(np.column_stack([x.min(axis=0), x.max(axis=0)]))
         rows.append(np.column_stack([y.min(axis=1), y.max(axis=1)]))

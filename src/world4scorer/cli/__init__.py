@@ -73,8 +73,10 @@ def main() -> None:
         app()
     except (InputError, OSError) as error:
         # torch puts a loader worker's whole traceback in front of its message.
-        advice = ". Make room, and run the same command to resume." * (getattr(error, "errno", 0) == errno.ENOSPC)
-        sys.exit(f"Error: {str(error).rpartition('InputError: ')[2].strip()}{advice}")
+        message = str(error).rpartition("InputError: ")[2].strip()
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            message += ". Make room, and run the same command to resume."
+        sys.exit(f"Error: {message}")
     except MemoryError as error:
         sys.exit(f"Error: out of memory. {error}")
     except ModuleNotFoundError as error:

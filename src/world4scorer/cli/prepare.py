@@ -29,13 +29,29 @@ def prepare(
 
     Example: w4s prepare /data/navsim prepared/navtest --split navtest
     """
-    source = paths[0] if len(paths) == 2 else (exp_root and exp_root / "metric_cache") if cache else data_root
+    if len(paths) == 2:
+        source: Optional[Path] = paths[0]
+    elif cache:
+        source = exp_root / "metric_cache" if exp_root else None
+    else:
+        source = data_root
     if source is None or len(paths) > 2:
-        raise BadParameter(f"Give SOURCE and SCENES, or set {'NAVSIM_EXP' if cache else 'OPENSCENE_DATA'}_ROOT.")
+        variable = "NAVSIM_EXP_ROOT" if cache else "OPENSCENE_DATA_ROOT"
+        raise BadParameter(f"Give SOURCE and SCENES, or set {variable}.")
     from world4scorer.prepare import prepare as run
     from world4scorer.prepare import sources
 
-    options = sources.Options(split, log or (), maps, images, synthetic, devkit, maps_root, draw_cameras, partial)
+    options = sources.Options(
+        split=split,
+        logs=log or (),
+        maps=maps,
+        images=images,
+        synthetic=synthetic,
+        devkit=devkit,
+        default_maps=maps_root,
+        draw_cameras=draw_cameras,
+        partial=partial,
+    )
     store = run.prepare(source, paths[-1], options, overwrite, workers)
     if place().rank == 0:
         print(f"{paths[-1]}: {origin(store.source, len(store))}")

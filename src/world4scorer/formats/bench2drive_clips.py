@@ -14,6 +14,7 @@ import numpy as np
 
 from world4scorer.errors import InputError
 from world4scorer.formats.carla import AXLE_M, MANOEUVRES, MOUNTS, ego_motion
+from world4scorer.formats.limits import MB, check_unpacked_size
 from world4scorer.formats.pickles import expecting
 from world4scorer.scene import log
 from world4scorer.scene.drive import Frame, make_boxes
@@ -21,7 +22,7 @@ from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.route import Route
 
 STRIDE = 5
-MAX_BYTES = 64 << 20  # Of one annotation, unpacked; a real one takes well under 1 MB.
+MAX_BYTES = 64 * MB  # This limits one unpacked annotation. A real one takes well under 1 MB.
 _FIRST = "anno/00000.json.gz"
 _GO = 2  # carla.TrafficLightState.Green; 0 is red and 1 yellow.
 _OTHER_LEVEL_M = 4.0  # What lies further above or below is on a bridge, or parked under the map until it is needed.
@@ -45,18 +46,19 @@ class Clip(NamedTuple):
 
 
 def find_clips(root: Path) -> list[Path]:
-    found = (path.parents[1] for depth in ("", "*/", "*/*/") for path in root.glob(depth + _FIRST))
-    return sorted(found, key=lambda clip: clip.name)
+    clips = (path.parents[1] for depth in ("", "*/", "*/*/") for path in root.glob(depth + _FIRST))
+    return sorted(clips, key=lambda clip: clip.name)
 
 
 def town_of(clip: Path) -> str:
-    if not (found := re.search(r"(?:^|_)(Town\d+(?:HD)?)(?:_|$)", clip.name)):
+    match = re.search(r"(?:^|_)(Town\d+(?:HD)?)(?:_|$)", clip.name)
+    if not match:
         raise InputError(f"The name of the clip {clip} does not say its town, as in Accident_Town03_Route156_Weather0.")
-    return found[1]
+    return match[1]
 
 
 def read_clip(folder: Path) -> Clip | None:
-    """None if it is too short for a scene."""
+    """Returns None if the clip is too short for a scene."""
     present = sorted(int(path.name[:5]) for path in (folder / "anno").glob("[0-9]" * 5 + ".json.gz"))
     numbers = range(0, present[-1] + 1, STRIDE)
     if len(numbers) <= max(log.FUTURE_FRAMES):
@@ -64,7 +66,8 @@ def read_clip(folder: Path) -> Clip | None:
     annotations, frames, nodes = [], [], []
     # The route takes the annotations in between too, since a lane change lasts only two of its nodes.
     for number in sorted({*numbers, *(number for number in present if number < numbers[-1])}):
-        annotation = _annotation(path := folder / "anno" / f"{number:05d}.json.gz")
+        path = folder / "anno" / f"{number:05d}.json.gz"
+        annotation = _annotation(path)
         with expecting(path, "a Bench2Drive annotation"):
             near = _place((annotation["x_command_near"], annotation["y_command_near"]))
             nodes.append((near, annotation["command_near"]))
@@ -72,7 +75,7 @@ def read_clip(folder: Path) -> Clip | None:
                 annotations.append(annotation)
                 frames.append(_frame(annotation, number))
     with expecting(folder, "a Bench2Drive clip"):
-        _walkers_velocities(frames)
+        _set_walkers_velocities(frames)
         heights_m = np.array([_ego(annotation)["location"][2] for annotation in annotations])
         return Clip(frames, heights_m, _route(nodes, annotations[-1], frames), _halts(annotations, frames))
 
@@ -80,8 +83,8 @@ def read_clip(folder: Path) -> Clip | None:
 def _annotation(path: Path) -> Any:
     try:
         with gzip.open(path) as file:
-            if len(text := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES >> 20} MB")
+            text = file.read(MAX_BYTES + 1)
+        check_unpacked_size(len(text), MAX_BYTES)
         return json.loads(text)
     except (OSError, EOFError, ValueError, RecursionError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
@@ -125,13 +128,12 @@ def _frame(annotation: Any, number: int) -> Frame:
     boxes = make_boxes(poses, sizes_m, velocities, [_kind(box) or 0 for box in others.values()])
     images = [f"camera/{camera}/{number:05d}.jpg" for camera in MOUNTS]
     motion = ego_motion(annotation["speed"], annotation["acceleration"])
-    return Frame(
-        number * log.FRAME_US // STRIDE, pose.tolist(), motion, boxes=boxes, tracks=list(others), images=images
-    )
+    time_us = number * log.FRAME_US // STRIDE
+    return Frame(time_us, pose.tolist(), motion, boxes=boxes, tracks=list(others), images=images)
 
 
-def _walkers_velocities(frames: list[Frame]) -> None:
-    """They are logged as zero."""
+def _set_walkers_velocities(frames: list[Frame]) -> None:
+    """Walkers' velocities are logged as zero, so they are set from the next frame's positions."""
     for frame, following in zip(frames, frames[1:]):
         later = dict(zip(following.tracks, following.boxes))
         for name, box in zip(frame.tracks, frame.boxes):
@@ -150,15 +152,20 @@ def _route(nodes: list[tuple[np.ndarray, int]], last: Any, frames: list[Frame]) 
 
 
 def _halts(annotations: list[Any], frames: list[Frame]) -> list[Halt]:
-    """All of them. `affects_ego` is no guide, since the collector tests only one of the lanes that a light governs."""
-    seen = [
-        {str(box["id"]): box for box in a["bounding_boxes"] if "trigger_volume_location" in box} for a in annotations
+    """Every light and stop sign that the clip saw.
+
+    `affects_ego` is no guide, since the collector tests only one of the lanes that a light governs.
+    """
+    by_frame = [
+        {str(box["id"]): box for box in annotation["bounding_boxes"] if "trigger_volume_location" in box}
+        for annotation in annotations
     ]
+    last_sightings = {name: box for boxes in by_frame for name, box in boxes.items()}
     halts = []
-    for name, box in {name: box for boxes in seen for name, box in boxes.items()}.items():
+    for name, box in last_sightings.items():
         place = _place(box["trigger_volume_location"])
         if box["class"] == "traffic_light":
-            red = np.array([name in boxes and boxes[name]["state"] < _GO for boxes in seen])
+            red = np.array([name in boxes and boxes[name]["state"] < _GO for boxes in by_frame])
         elif box["type_id"] == "traffic.stop":
             red = _before_stopping(place, frames)
         else:
@@ -172,6 +179,7 @@ def _halts(annotations: list[Any], frames: list[Frame]) -> list[Halt]:
 
 
 def _before_stopping(sign: np.ndarray, frames: list[Frame]) -> np.ndarray:
+    """For each frame, whether the driver has yet to stop, or to slow down most, at the sign."""
     speeds = [frame.motion[0] if math.dist(frame.pose[:2], sign) < _AT_SIGN_M else math.inf for frame in frames]
     stopped = np.argmin(np.maximum(speeds, _STANDING_MPS)) if min(speeds) < math.inf else len(frames)
     return np.arange(len(frames)) < stopped

@@ -17,10 +17,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from world4scorer.errors import NPY_ERRORS, InputError
+from world4scorer.formats.limits import GB, check_unpacked_size
 from world4scorer.formats.pickles import expecting
 from world4scorer.formats.point_pickles import PointRun, stream_object_array
 
-MAX_BYTES = 16 << 30  # Unpacked.
+MAX_BYTES = 16 * GB  # Unpacked.
 LANE_POINT = np.dtype(
     [("xy", "<f8", (2,)), ("z", "<f8"), ("half_width_m", "<f8"), ("line", "<i4"), ("junction", "<i4")], align=True
 )
@@ -64,8 +65,7 @@ def _open_pickle(path: Path) -> Iterator[IO[bytes]]:
     """The archive's array `arr`, from where its pickle begins."""
     try:
         with ZipFile(path) as archive, archive.open("arr.npy") as file:
-            if archive.getinfo(file.name).file_size > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GB")
+            check_unpacked_size(archive.getinfo(file.name).file_size, MAX_BYTES)
             if npy.read_magic(file) != (1, 0) or not npy.read_array_header_1_0(file)[2].hasobject:
                 raise ValueError("its arr is not an array of objects")
             yield file
@@ -119,7 +119,9 @@ def _lane(polylines: list[dict[str, Any]]) -> _Lane:
     """The map gives no widths, but it draws a lane's markings half a width to each side."""
     centres = [part["Points"] for part in polylines if part["Type"] == "Center" and len(part["Points"])]
     markings = np.concatenate([np.empty((0, 2)), *(part["Points"] for part in polylines if part["Type"] != "Center")])
-    for line in centres if len(markings) else ():
+    if not len(markings):
+        return _Lane(centres)
+    for line in centres:
         samples = line["xy"][:: max(len(line) // 8, 1), None]
         distances_m = np.linalg.norm(samples - markings, axis=-1).min(axis=1)
         line["half_width_m"] = np.clip(np.median(distances_m), 1.0, 4.0)

@@ -35,10 +35,12 @@ def ego_motion(speed_mps: float | None, imu_mps2: Sequence[float]) -> list[float
 
 
 def rig() -> np.ndarray:
-    cameras, (width, height) = np.zeros(len(MOUNTS), CAMERA), IMAGE_SIZE
+    cameras = np.zeros(len(MOUNTS), CAMERA)
+    width, height = IMAGE_SIZE
     for camera, (x, y, yaw_deg, fov_deg) in zip(cameras, MOUNTS.values()):
         focal = width / 2 / math.tan(math.radians(fov_deg) / 2)
-        camera["rotation"], camera["translation_m"] = level_camera(-yaw_deg), (x + AXLE_M, -y, MOUNT_HEIGHT_M)
+        camera["rotation"] = level_camera(-yaw_deg)
+        camera["translation_m"] = (x + AXLE_M, -y, MOUNT_HEIGHT_M)
         camera["intrinsics"] = np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
     cameras["size"] = IMAGE_SIZE
     return cameras

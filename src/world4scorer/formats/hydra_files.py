@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Union
 
 import yaml
 
 from world4scorer.errors import InputError
+from world4scorer.formats.limits import MB, check_file_size
 
-MAX_BYTES = 64 << 20  # navtrain takes under 3 MB.
+MAX_BYTES = 64 * MB  # navtrain takes under 3 MB.
 _MAX_DEPTH = 50
 _NULLS = ("null", "Null", "NULL", "~", "")
 _FILE_NAME = re.compile(r"[\w-][\w.-]*")
@@ -19,10 +20,21 @@ _GROUP = re.compile(r"(override )?(\w+)")
 _PACKAGE_HEADER = re.compile(rb"^(\xef\xbb\xbf)?#\s*@package\s+(?!\s|_group_\s)", re.MULTILINE)
 
 
+YamlMapping = dict[str, Union[str, list[Any], dict[str, Any], None]]  # Every scalar is text, or a null.
+
+
+class _Default(NamedTuple):
+    """One entry of a `defaults` list."""
+
+    overrides: bool
+    group: str  # Empty for a file beside this one.
+    name: str  # The file's name without .yaml, or `_self_`.
+
+
 class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
     """Scalars stay text, since a token such as 1234e56789012345 would otherwise become a number. A null is None."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> YamlMapping:
         content = super().construct_mapping(node, deep)
         if len(content) < len(node.value):
             repeated, _ = Counter(key.value for key, _ in node.value).most_common(1)[0]
@@ -30,20 +42,14 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
         return {key: None if value in _NULLS else value for key, value in content.items()}
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> YamlMapping:
     """One file's own keys and values."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for a split.")
-    text, depth = path.read_bytes(), 0
+    check_file_size(path, MAX_BYTES, "a split")
+    text = path.read_bytes()
     if _PACKAGE_HEADER.search(text):
         raise InputError(f"{path} moves its keys with `# @package`, which is unsupported.")
     try:
-        for event in yaml.parse(text, _Loader):  # PyYAML's loader recurses in C, and would crash the process.
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_DEPTH:
-                raise InputError(f"{path} is not a NAVSIM split: it nests over {_MAX_DEPTH} deep.")
-            if isinstance(event, yaml.ScalarEvent) and ("${" in event.value or event.value == "???"):
-                raise InputError(f"{path} leaves {event.value} to be filled in, which is unsupported. Write the value.")
+        _check_events(path, text)
         content = yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
@@ -52,7 +58,21 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def compose(path: Path) -> dict[str, Any]:
+def _check_events(path: Path, text: bytes) -> None:
+    """Refuse Hydra's placeholders, and deep nesting, on which PyYAML's loader would crash the process."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if depth > _MAX_DEPTH:
+            raise InputError(f"{path} is not a NAVSIM split: it nests over {_MAX_DEPTH} deep.")
+        if isinstance(event, yaml.ScalarEvent) and ("${" in event.value or event.value == "???"):
+            raise InputError(f"{path} leaves {event.value} to be filled in, which is unsupported. Write the value.")
+
+
+def compose(path: Path) -> YamlMapping:
     """A file merged with those in its `defaults`, in their order. Its own keys come last unless `_self_` is listed.
 
     An entry is a file beside it (`base`), a file of a group's folder whose keys go under the group's name
@@ -71,21 +91,24 @@ class _Composer:
         self.groups: set[Path] = set()
         self.files: set[Path] = set()
 
-    def compose(self, path: Path) -> dict[str, Any]:
+    def compose(self, path: Path) -> YamlMapping:
         self.files.add(path)
-        own = read_yaml(path)
-        entries = _defaults(path, own.pop("defaults", None) or [])
-        for override, group, name in entries:
-            if override:
-                self.overrides.setdefault(path.parent / group, name)
-        content: dict[str, Any] = {}
-        for override, group, name in entries:
-            if override:
+        own_keys = read_yaml(path)
+        defaults = _defaults(path, own_keys.pop("defaults", None) or [])
+        for default in defaults:
+            if default.overrides:
+                self.overrides.setdefault(path.parent / default.group, default.name)
+        content: YamlMapping = {}
+        for default in defaults:
+            if default.overrides:
                 continue
-            if group:
-                part = {group: self._inherit(path, self._choose(path, group, name))}
+            part: YamlMapping
+            if default.group:
+                part = {default.group: self._inherit(path, self._choose(path, default.group, default.name))}
+            elif default.name == "_self_":
+                part = own_keys
             else:
-                part = own if name == "_self_" else self._inherit(path, path.with_name(f"{name}.yaml"))
+                part = self._inherit(path, path.with_name(f"{default.name}.yaml"))
             content = _merge(content, part)
         return content
 
@@ -96,7 +119,7 @@ class _Composer:
         self.groups.add(folder)
         return folder / f"{self.overrides.get(folder, name)}.yaml"
 
-    def _inherit(self, path: Path, parent: Path) -> dict[str, Any]:
+    def _inherit(self, path: Path, parent: Path) -> YamlMapping:
         if not parent.is_file():
             raise InputError(f"The defaults of {path} need {parent}, which does not exist.")
         if parent in self.files:
@@ -104,29 +127,39 @@ class _Composer:
         return self.compose(parent)
 
 
-def _defaults(path: Path, listed: Any) -> list[tuple[bool, str, str]]:
-    """For each entry: whether it overrides, its group or "", and the file's name without .yaml."""
+def _defaults(path: Path, listed: Any) -> list[_Default]:
     if not isinstance(listed, list):
         raise InputError(f"In {path}, defaults must be a list.")
-    entries = []
-    for number, entry in enumerate(listed if "_self_" in listed else [*listed, "_self_"], 1):
-        key, name = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (None, entry)
-        group = None if key is None else _GROUP.fullmatch(key)
-        if not (isinstance(name, str) and _FILE_NAME.fullmatch(name)) or (key is not None and not group):
-            shown = key or (name if isinstance(name, str) else f"number {number}")
-            raise InputError(
-                f"In the defaults of {path}, the entry {shown} is unsupported. "
-                "Write `NAME`, `scene_filter: NAME`, `override scene_filter: NAME` or `_self_`."
-            )
+    if "_self_" not in listed:
+        listed = [*listed, "_self_"]
+    return [_parse_default(path, entry, number) for number, entry in enumerate(listed, 1)]
+
+
+def _parse_default(path: Path, entry: Any, number: int) -> _Default:
+    if isinstance(entry, dict) and len(entry) == 1:
+        ((key, name),) = entry.items()
+    else:
+        key, name = None, entry
+    if isinstance(name, str) and _FILE_NAME.fullmatch(name):
         name = name.removesuffix(".yaml")
-        entries.append((bool(group[1]), group[2], name) if group else (False, "", name))
-    return entries
+        if key is None:
+            return _Default(False, "", name)
+        if match := _GROUP.fullmatch(key):
+            return _Default(bool(match[1]), match[2], name)
+    shown = key or (name if isinstance(name, str) else f"number {number}")
+    raise InputError(
+        f"In the defaults of {path}, the entry {shown} is unsupported. "
+        "Write `NAME`, `scene_filter: NAME`, `override scene_filter: NAME` or `_self_`."
+    )
 
 
-def _merge(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+def _merge(earlier: YamlMapping, later: YamlMapping) -> YamlMapping:
     """A group's keys are merged one by one. Any other value replaces the earlier one, be it a list or a null."""
-    merged = {**earlier, **later}
-    for key in earlier.keys() & later.keys():
-        if isinstance(earlier[key], dict) and isinstance(later[key], dict):
-            merged[key] = {**earlier[key], **later[key]}
+    merged = dict(earlier)
+    for key, value in later.items():
+        before = earlier.get(key)
+        if isinstance(before, dict) and isinstance(value, dict):
+            merged[key] = {**before, **value}
+        else:
+            merged[key] = value
     return merged

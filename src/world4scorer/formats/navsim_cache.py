@@ -13,9 +13,9 @@ from world4scorer.errors import InputError
 from world4scorer.formats.navsim_logs import check_frames, devkit_boxes, map_name
 from world4scorer.formats.pickles import expecting, load_pickle
 from world4scorer.scene import map as layer
-from world4scorer.scene.drive import Drive, Frame, Layout, Moment
+from world4scorer.scene.drive import Annotations, Drive, Frame, Layout, Moment
 from world4scorer.scene.frames import world_from_ego
-from world4scorer.scene.log import FUTURE_FRAMES, UNDRAWABLE, V1, V2
+from world4scorer.scene.log import FRAME_US, FUTURE_FRAMES, UNDRAWABLE, V1, V2
 from world4scorer.scene.map import Map
 from world4scorer.scene.map_builder import Feature, build_map
 from world4scorer.scene.observation import CAMERAS, Vehicle
@@ -23,6 +23,8 @@ from world4scorer.scene.observation import CAMERAS, Vehicle
 CACHE_FILES = "*/*/metric_cache.pkl"  # Under a log's folder.
 _LAYERS = {0: layer.LANE, 1: layer.INTERSECTION, 11: layer.LANE_CONNECTOR, 15: layer.CARPARK, 17: layer.ROADBLOCK}
 _RED_LIGHT = "red_light_"
+_SYNTHETIC = 1  # The devkit's SceneFrameType.
+_CACHE_STEPS_PER_FRAME = 5  # A cache has a step every 0.1 s.
 
 Key = tuple[int, int]  # A polygon's layer and id.
 
@@ -46,29 +48,49 @@ def read_cache(path: Path) -> CachedScene:
         nearby = [(_LAYERS[kind.args[0]], int(name)) for name, kind in zip(ids, types)]
         outlines = dict(zip(nearby, shapes))
 
-        now = _frame(cache.ego_state)
         history = [_frame(state) for state in cache.past_human_trajectory.args[0][:-1]] if metric == V2 else []
         human = getattr(cache, "human_trajectory", None)
-        poses = world_from_ego(human.poses, now.pose) if human else [now.pose] * FUTURE_FRAMES[metric]
-        frames = [now, *(Frame(now.time_us + 500_000 * k, pose) for k, pose in enumerate(poses, 1))]
-        for k, (boxes, tracks) in enumerate(_v2_boxes(cache) if metric == V2 else _v1_boxes(cache.observation)):
-            names, polygons = cache.observation._occupancy_maps_tl[5 * k] if metric == V2 else ((), ())
-            red = [int(name.removeprefix(_RED_LIGHT)) for name in names]
-            outlines.update({(layer.LANE_CONNECTOR, name): polygon for name, polygon in zip(red, polygons)})
-            frames[k] = frames[k]._replace(boxes=boxes, tracks=tracks, lights=[(name, True) for name in red])
+        frames = _present_and_future(cache, metric, human)
+        if metric == V2:
+            for k in range(FUTURE_FRAMES[V2] + 1):
+                red = _red_connectors(cache, k)
+                outlines.update({(layer.LANE_CONNECTOR, name): polygon for name, polygon in red})
+                frames[k] = frames[k]._replace(lights=[(name, True) for name, _ in red])
         check_frames([*history, *frames])
-        # A cache keeps only the red lights of the route, so its lamps would show the way.
-        frames = [frame._replace(images=(UNDRAWABLE,) * len(CAMERAS)) for frame in frames]
 
         reference = np.array([_frame(state).pose for state in cache.trajectory.args[0][:41]]).reshape(41, 3)
-        synthetic = metric == V2 and cache.scene_type.args[0] == 1
-        counts = (len(history), len(history), FUTURE_FRAMES[metric], len(poses) if human else 0)
-        moment = Moment(path.parent.name, *counts, reference=(metric, reference), synthetic=synthetic)
+        moment = Moment(
+            token=path.parent.name,
+            frame=len(history),
+            history=len(history),
+            future=FUTURE_FRAMES[metric],
+            human=len(frames) - 1 if human else 0,
+            reference=(metric, reference),
+            synthetic=metric == V2 and cache.scene_type.args[0] == _SYNTHETIC,
+        )
         location = map_name(cache.map_parameters.map_name) if metric == V2 else ""
         vehicle = _vehicle(cache.ego_state)
         drive = Drive(path.parents[2].name, location, [*history, *frames], [moment], vehicle=vehicle)
         centerline = np.array([(pose.x, pose.y, pose.heading) for pose in cache.centerline.args[0]], dtype=np.float64)
         return CachedScene(path, drive, nearby, outlines, [int(name) for name in cache.route_lane_ids], centerline)
+
+
+def _present_and_future(cache: Any, metric: int, human: Any) -> list[Frame]:
+    """The frames with their boxes. Without a `human` trajectory, the ego stays where it is."""
+    now = _frame(cache.ego_state)
+    poses = world_from_ego(human.poses, now.pose) if human else [now.pose] * FUTURE_FRAMES[metric]
+    frames = [now, *(Frame(now.time_us + k * FRAME_US, pose) for k, pose in enumerate(poses, 1))]
+    annotations = _v2_boxes(cache) if metric == V2 else _v1_boxes(cache.observation)
+    for k, (boxes, tracks) in enumerate(annotations):
+        frames[k] = frames[k]._replace(boxes=boxes, tracks=tracks)
+    # A cache keeps only the red lights of the route, so its lamps would show the way.
+    return [frame._replace(images=(UNDRAWABLE,) * len(CAMERAS)) for frame in frames]
+
+
+def _red_connectors(cache: Any, frame: int) -> list[tuple[int, bytes]]:
+    """The id and WKB outline of each lane connector that is red in a frame of a v2 cache."""
+    names, polygons = cache.observation._occupancy_maps_tl[_CACHE_STEPS_PER_FRAME * frame]
+    return [(int(name.removeprefix(_RED_LIGHT)), polygon) for name, polygon in zip(names, polygons)]
 
 
 def map_from_caches(scenes: Sequence[CachedScene]) -> Map:
@@ -91,18 +113,27 @@ def place_on_map(scene: CachedScene, road_map: Map, index: dict[Key, int]) -> Dr
     keys = ((kind, name) for name in scene.route_ids for kind in (layer.LANE, layer.LANE_CONNECTOR))
     route = [index[key] for key in keys if key in index]
     red = sorted({index[layer.LANE_CONNECTOR, name] for frame in scene.drive.frames for name, _ in frame.lights})
-    pieces = [*np.flatnonzero(road_map.polygons["layer"] == layer.CENTERLINE), *route]
-    baselines = sorted(((piece, road_map.baseline(piece)[:, :2]) for piece in pieces), key=lambda item: -len(item[1]))
-    centerline, rest = [], scene.centerline[:, :2]
-    while len(rest):
-        fits = ((piece, line) for piece, line in baselines if 0 < len(line) <= len(rest))
-        piece, line = next((item for item in fits if np.abs(item[1] - rest[: len(item[1])]).max() < 1e-6), (-1, rest))
-        if piece < 0:
-            raise InputError(f"{scene.path} was made with another map: its centre line follows none of our lanes.")
-        centerline.append(piece)
-        rest = rest[len(line) :]
+    centerline = _trace_centerline(scene, road_map, route)
     layout = Layout([index[key] for key in scene.nearby], route, red, centerline)
     return scene.drive._replace(moments=[scene.drive.moments[0]._replace(layout=layout)])
+
+
+def _trace_centerline(scene: CachedScene, road_map: Map, route: Sequence[int]) -> list[int]:
+    """The polygons whose baselines, laid end to end, are the cache's centre line. Longer ones are tried first."""
+    candidates = [*np.flatnonzero(road_map.polygons["layer"] == layer.CENTERLINE), *route]
+    baselines = [(polygon, road_map.baseline(polygon)[:, :2]) for polygon in candidates]
+    baselines.sort(key=lambda item: -len(item[1]))
+    traced = []
+    rest = scene.centerline[:, :2]
+    while len(rest):
+        for polygon, line in baselines:
+            if 0 < len(line) <= len(rest) and np.abs(line - rest[: len(line)]).max() < 1e-6:
+                traced.append(polygon)
+                rest = rest[len(line) :]
+                break
+        else:
+            raise InputError(f"{scene.path} was made with another map: its centre line follows none of our lanes.")
+    return traced
 
 
 def _vehicle(state: Any) -> Vehicle:
@@ -111,30 +142,33 @@ def _vehicle(state: Any) -> Vehicle:
 
 
 def _frame(state: Any) -> Frame:
-    centre, vehicle, dynamics = state._car_footprint._center, _vehicle(state), state._dynamic_car_state
-    axle = world_from_ego(((vehicle.rear_m - vehicle.front_m) / 2, 0.0), (centre.x, centre.y, centre.heading))
+    centre = state._car_footprint._center
+    dynamics = state._dynamic_car_state
+    axle = world_from_ego((-_vehicle(state).centre_m, 0.0), (centre.x, centre.y, centre.heading))
     velocity, acceleration = dynamics._rear_axle_velocity_2d, dynamics._rear_axle_acceleration_2d
     motion = [float(value) for value in (velocity._x, velocity._y, acceleration._x, acceleration._y)]
     return Frame(int(state._time_point.time_us), (*axle.tolist(), float(centre.heading)), motion)
 
 
-def _v1_boxes(observation: Any) -> Iterator[tuple[np.ndarray, list[str]]]:
+def _v1_boxes(observation: Any) -> Iterator[Annotations]:
     """Every fifth step is a logged frame. v1 keeps only corners, with the rest from each track's first sighting."""
     first, names = devkit_boxes(list(observation._unique_objects.values()))
     rows = {name: row for row, name in enumerate(names)}
-    for step in observation._occupancy_maps[: 5 * FUTURE_FRAMES[V1] + 1 : 5]:
+    for step in observation._occupancy_maps[: _CACHE_STEPS_PER_FRAME * FUTURE_FRAMES[V1] + 1 : _CACHE_STEPS_PER_FRAME]:
         tracks, shapes = step.args[:2]
         boxes = first[[rows[name] for name in tracks]]
         corners = shapely.get_coordinates(shapely.from_wkb(np.array(shapes, dtype=object))).reshape(-1, 5, 2)
         forward = corners[:, 0] - corners[:, 1]
         centres = (corners[:, 0] + corners[:, 2]) / 2
         boxes["pose"] = np.column_stack([centres, np.arctan2(forward[:, 1], forward[:, 0])])
-        yield boxes, list(tracks)
+        yield Annotations(boxes, list(tracks))
 
 
-def _v2_boxes(cache: Any) -> Iterator[tuple[np.ndarray, list[str]]]:
+def _v2_boxes(cache: Any) -> Iterator[Annotations]:
     now = cache.current_tracked_objects[0].tracked_objects.tracked_objects
-    steps = [step.tracked_objects.tracked_objects for step in cache.observation._detections_tracks[::5]]
+    steps = [
+        step.tracked_objects.tracked_objects for step in cache.observation._detections_tracks[::_CACHE_STEPS_PER_FRAME]
+    ]
     # What step 0 has beyond the annotated frame was seen once, later on. It goes back to being one sighting.
     once = {item._metadata.track_token for item in steps[0]} - {item._metadata.track_token for item in now}
     yield devkit_boxes(now)

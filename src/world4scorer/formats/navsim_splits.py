@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from world4scorer.errors import InputError, some
-from world4scorer.formats.hydra_files import compose, read_yaml
+from world4scorer.formats.hydra_files import YamlMapping, compose, read_yaml
 from world4scorer.formats.pickles import expecting
 from world4scorer.scene.log import HISTORY_FRAMES
+from world4scorer.scene.store_index import Group
 
 DEVKIT_CONFIG = "navsim/planning/script/config"
 LOG_LISTS = "default_train_val_test_log_split.yaml"
@@ -38,11 +39,24 @@ class Split:
     synthetic: bool = False
     synthetic_tokens: frozenset[str] | None = None  # None: those that follow a chosen scene.
     stage_two_tokens: frozenset[str] | None = None
-    groups: tuple[Any, ...] = ()  # Two-stage groups: (now, previous, ((now, previous), ...)).
+    groups: tuple[Group, ...] = ()
     validation_logs: tuple[str, ...] = ()
 
     def lists(self, token: str) -> bool:
         return self.tokens is None or token in self.tokens
+
+    def lists_synthetic(self, log_name: str, token: str) -> bool:
+        """Whether none of the split's lists rules out this synthetic scene."""
+        if self.logs is not None and log_name not in self.logs:
+            return False
+        return all(listed is None or token in listed for listed in (self.synthetic_tokens, self.stage_two_tokens))
+
+    @property
+    def listed_second_stage(self) -> frozenset[str]:
+        """The second-stage tokens that the split asks for by name."""
+        if self.synthetic and self.stage_two_tokens:
+            return self.stage_two_tokens
+        return frozenset()
 
     @property
     def why_scenes_may_be_missed(self) -> str:
@@ -68,18 +82,21 @@ def read_split(path: Path) -> Split:
     with expecting(path, "a NAVSIM split"):
         top = _without_nulls(compose(path))
         rules = _scene_filter(top)
-        if (history := _count(rules, "num_history_frames", HISTORY_FRAMES + 1)) != HISTORY_FRAMES + 1:
+        history = _count(rules, "num_history_frames", HISTORY_FRAMES + 1)
+        if history != HISTORY_FRAMES + 1:
             raise InputError(
                 f"{path} has num_history_frames: {history}, which is unsupported. "
                 f"Set it to {HISTORY_FRAMES + 1}, as in every official split: neither metric reads more."
             )
         future = _count(rules, "num_future_frames", 10)
-        groups = top.get("reactive_all_mapping", ())
-        if not isinstance(top.get("data_split", ""), str):
+        data_split = top.get("data_split")
+        if data_split is not None and not isinstance(data_split, str):
             raise ValueError("data_split must be a folder's name")
+        # The devkit keeps its lists of logs in a folder `training`, a few levels above its splits.
+        list_folders = [path.parent, *(above / "training" for above in list(path.absolute().parents)[:4])]
         return Split(
             name=path.stem,
-            data_split=top.get("data_split"),
+            data_split=data_split,
             future_frames=future,
             interval=_count(rules, "frame_interval", history + future, least=1),
             has_route=_flag(rules, "has_route", True),
@@ -89,20 +106,28 @@ def read_split(path: Path) -> Split:
             synthetic=_flag(rules, "include_synthetic_scenes", False),
             synthetic_tokens=_names(rules, "synthetic_scene_tokens"),
             stage_two_tokens=_names(rules, "reactive_synthetic_initial_tokens"),
-            groups=tuple((now, before, tuple((a, b) for a, b in pairs)) for now, before, pairs in groups),
-            validation_logs=validation_logs(
-                [path.parent, *(up / "training" for up in list(path.absolute().parents)[:4])]
-            ),
+            groups=_groups(top.get("reactive_all_mapping", ())),
+            validation_logs=validation_logs(list_folders),
         )
 
 
 def validation_logs(folders: Iterable[Path]) -> tuple[str, ...]:
     """From the devkit's lists of logs, in the first of the folders that has them."""
-    files = (folder / LOG_LISTS for folder in folders)
-    return next((tuple(read_yaml(file).get("val_logs") or ()) for file in files if file.is_file()), ())
+    for folder in folders:
+        if (folder / LOG_LISTS).is_file():
+            return tuple(read_yaml(folder / LOG_LISTS).get("val_logs") or ())
+    return ()
 
 
-def _scene_filter(top: dict[str, Any]) -> dict[str, Any]:
+def _groups(listed: Any) -> tuple[Group, ...]:
+    groups = []
+    for now, previous, pairs in listed:
+        second_stage = tuple((later, earlier) for later, earlier in pairs)
+        groups.append((now, previous, second_stage))
+    return tuple(groups)
+
+
+def _scene_filter(top: YamlMapping) -> YamlMapping:
     """The entry `scene_filter`, or else the file's own keys. A key that would have no effect is refused."""
     outside = {key: value for key, value in top.items() if key not in _SPLIT_KEYS}
     rules = top.get("scene_filter", outside)
@@ -118,27 +143,28 @@ def _scene_filter(top: dict[str, Any]) -> dict[str, Any]:
     return _without_nulls(rules)
 
 
-def _without_nulls(content: dict[str, Any]) -> dict[str, Any]:
+def _without_nulls(content: YamlMapping) -> YamlMapping:
     return {key: value for key, value in content.items() if value is not None}
 
 
-def _count(rules: dict[str, Any], key: str, default: int, least: int = 0) -> int:
+def _count(rules: YamlMapping, key: str, default: int, least: int = 0) -> int:
     text = rules.get(key, str(default))
     if not (isinstance(text, str) and text.replace("_", "").isdecimal() and int(text) >= least):
         raise ValueError(f"{key} must be a whole number from {least} up")
     return int(text)
 
 
-def _flag(rules: dict[str, Any], key: str, default: bool) -> bool:
+def _flag(rules: YamlMapping, key: str, default: bool) -> bool:
     text = rules.get(key, str(default))
     if not isinstance(text, str) or text.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError(f"{key} must be true or false")
     return text.lower() in ("true", "yes", "on")
 
 
-def _names(rules: dict[str, Any], key: str) -> frozenset[str] | None:
+def _names(rules: YamlMapping, key: str) -> frozenset[str] | None:
     if key not in rules:
         return None
-    if not isinstance(rules[key], list) or not all(isinstance(name, str) for name in rules[key]):
+    names = rules[key]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ValueError(f"{key} must be a list of names")
-    return frozenset(rules[key])
+    return frozenset(names)

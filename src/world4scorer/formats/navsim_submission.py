@@ -19,9 +19,8 @@ from world4scorer.scene.caveats import Caveats
 
 TEAM_FIELDS = ("team_name", "authors", "email", "institution", "country / region")
 V1_KEY, STAGE_KEYS = "predictions", ("first_stage_predictions", "second_stage_predictions")
-_CAVEATS_KEY = (
-    "world4scorer_caveats"  # JSON text, written only if there are any. The devkit reads its own keys by name.
-)
+# The caveats are JSON text, written only if there are any. The devkit ignores keys that it does not know.
+_CAVEATS_KEY = "world4scorer_caveats"
 
 
 class Trajectory(NamedTuple):
@@ -50,8 +49,10 @@ def as_submission(content: Any, path: Path) -> Submission:
     with expecting(path, "a NAVSIM submission"):
         if not is_submission(content):
             raise TypeError(f"it is not a dictionary with {V1_KEY} or {STAGE_KEYS[0]}. `w4s submit` makes one of plans")
-        predictions, flaws = {}, []
-        for key in STAGE_KEYS if any(key in content for key in STAGE_KEYS) else (V1_KEY,):
+        keys = STAGE_KEYS if any(key in content for key in STAGE_KEYS) else (V1_KEY,)
+        predictions = {}
+        flaws = []
+        for key in keys:
             seeds = content[key]
             if isinstance(seeds, dict):
                 flaws.append(f"{key} is one dictionary, as in the 2024 challenge, instead of a list of them")
@@ -76,7 +77,7 @@ def as_trajectory(plan: Any) -> Trajectory:
 
 
 def read_team(path: Path) -> dict[str, str]:
-    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, object]:
         if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
             raise ValueError(f"it has {repeated[0]!r} twice")
         return dict(pairs)
@@ -102,17 +103,7 @@ def write_submission(path: Path, submission: Submission) -> None:
 
 def _encode(value: Any) -> bytes:
     if isinstance(value, Trajectory):
-        rows = np.asarray(value.poses, np.float32).tolist()
-        poses = _name("numpy", "array") + _encode(rows) + _encode("float32")
-        interval_s = value.interval_s or 0.5
-        sampling = {"num_poses": len(rows), "time_horizon": len(rows) * interval_s, "interval_length": interval_s}
-        fields = {
-            "poses": poses + pickle.TUPLE2 + pickle.REDUCE,
-            "trajectory_sampling": _object(
-                "nuplan.planning.simulation.trajectory.trajectory_sampling", "TrajectorySampling", sampling
-            ),
-        }
-        return _object("navsim.common.dataclasses", "Trajectory", fields)
+        return _encode_trajectory(value)
     if isinstance(value, dict):
         return pickle.MARK + b"".join(_encode(key) + _encode(item) for key, item in value.items()) + pickle.DICT
     if isinstance(value, list):
@@ -121,7 +112,22 @@ def _encode(value: Any) -> bytes:
         return pickle.BINUNICODE + struct.pack("<I", len(value.encode())) + value.encode()
     if isinstance(value, float):
         return pickle.BINFLOAT + struct.pack(">d", value)
-    return value if isinstance(value, bytes) else pickle.BININT + struct.pack("<i", value)
+    if isinstance(value, bytes):  # It is encoded already.
+        return value
+    return pickle.BININT + struct.pack("<i", value)
+
+
+def _encode_trajectory(plan: Trajectory) -> bytes:
+    rows = np.asarray(plan.poses, np.float32).tolist()
+    # This is the call numpy.array(rows, "float32").
+    poses = _name("numpy", "array") + _encode(rows) + _encode("float32") + pickle.TUPLE2 + pickle.REDUCE
+    interval_s = plan.interval_s or 0.5
+    sampling = _object(
+        "nuplan.planning.simulation.trajectory.trajectory_sampling",
+        "TrajectorySampling",
+        {"num_poses": len(rows), "time_horizon": len(rows) * interval_s, "interval_length": interval_s},
+    )
+    return _object("navsim.common.dataclasses", "Trajectory", {"poses": poses, "trajectory_sampling": sampling})
 
 
 def _name(module: str, name: str) -> bytes:

@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 import shapely
@@ -27,9 +27,11 @@ PLAIN_LAYERS = {
     "carpark_areas": layer.CARPARK,
 }
 DRAWN_LAYERS = {"crosswalks": layer.CROSSWALK, "walkways": layer.WALKWAY, "stop_polygons": layer.STOP_LINE}
+_HEADER_BYTES = 8  # A GeoPackage geometry is this header, an envelope of one of five kinds, and WKB.
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64)
 _AROUND_ROADS_M = 1000.0
 _MALFORMED = (sqlite3.Error, shapely.errors.ShapelyError, ProjError, ValueError, LookupError, TypeError)
+_Lines = dict[int, Optional[np.ndarray]]  # Points (n, 2) by a lane's or connector's id.
 
 
 def map_file(maps_root: Path, name: str) -> Path:
@@ -84,7 +86,8 @@ class _Package:
 def _without_header(blob: Any) -> bytes:
     """A GeoPackage geometry's WKB. It is empty, and so invalid, if the header is malformed."""
     try:
-        return bytes(blob[8 + _ENVELOPE_BYTES[blob[3] >> 1 & 7] :])
+        envelope_kind = blob[3] >> 1 & 7
+        return bytes(blob[_HEADER_BYTES + _ENVELOPE_BYTES[envelope_kind] :])
     except (IndexError, TypeError):
         return b""
 
@@ -121,34 +124,54 @@ def _road_features(package: _Package) -> list[Feature]:
     for table, kind in PLAIN_LAYERS.items():
         shapes = package.shapes(table)
         features += [Feature(kind, fid, shape) for (fid,), shape in zip(package.rows(table, "fid"), shapes)]
-
-    points, owner = shapely.get_coordinates(shapes := package.shapes("baseline_paths"), return_index=True)
-    pieces = np.split(points, np.searchsorted(owner, np.arange(1, len(shapes))))
-    lines = [line if len(line) > 1 else None for line in pieces]
-    keys = package.rows("baseline_paths", "lane_fid", "lane_connector_fid")
-    # Reversed, so that the first of two rows for one lane wins.
-    lane_lines = {lane: line for (lane, _), line in zip(keys[::-1], lines[::-1])}
-    connector_lines = {connector: line for (_, connector), line in zip(keys[::-1], lines[::-1])}
-
-    rows = package.rows("lanes_polygons", "fid", "speed_limit_mps", "lane_group_fid")
-    for (fid, limit, block), shape in zip(rows, package.shapes("lanes_polygons")):
-        features.append(Feature(layer.LANE, fid, shape, lane_lines.get(fid), _limit(limit), block))
-
-    table = "gen_lane_connectors_scaled_width_polygons"
-    outlines = {
-        fid: shape
-        for (fid,), shape in zip(package.rows(table, "lane_connector_fid")[::-1], package.shapes(table)[::-1])
-    }
-    links = ("lane_group_connector_fid", "exit_lane_fid", "entry_lane_fid")
-    for fid, limit, *ids in package.rows("lane_connectors", "fid", "speed_limit_mps", *links):
-        if fid in outlines:
-            line = connector_lines.get(fid)
-            features.append(Feature(layer.LANE_CONNECTOR, fid, outlines[fid], line, _limit(limit), *ids))
-
-    rows = package.rows("lane_group_connectors", "fid", "from_lane_group_fid", "to_lane_group_fid")
-    for (fid, before, after), shape in zip(rows, package.shapes("lane_group_connectors")):
-        features.append(Feature(layer.ROADBLOCK_CONNECTOR, fid, shape, before=before, after=after))
+    lane_lines, connector_lines = _baselines(package)
+    features += _lanes(package, lane_lines)
+    features += _lane_connectors(package, connector_lines)
+    features += _roadblock_connectors(package)
     return [feature for feature in features if feature.shape]  # Nothing can lie in one without a polygon.
+
+
+def _baselines(package: _Package) -> tuple[_Lines, _Lines]:
+    """The baselines of the lanes, and those of the lane connectors. Of two rows for one lane, the first counts."""
+    shapes = package.shapes("baseline_paths")
+    points, owner = shapely.get_coordinates(shapes, return_index=True)
+    pieces = np.split(points, np.searchsorted(owner, np.arange(1, len(shapes))))
+    lane_lines: _Lines = {}
+    connector_lines: _Lines = {}
+    for (lane, connector), piece in zip(package.rows("baseline_paths", "lane_fid", "lane_connector_fid"), pieces):
+        line = piece if len(piece) > 1 else None
+        lane_lines.setdefault(lane, line)
+        connector_lines.setdefault(connector, line)
+    return lane_lines, connector_lines
+
+
+def _lanes(package: _Package, lines: _Lines) -> list[Feature]:
+    rows = package.rows("lanes_polygons", "fid", "speed_limit_mps", "lane_group_fid")
+    return [
+        Feature(layer.LANE, fid, shape, lines.get(fid), _limit(limit), block)
+        for (fid, limit, block), shape in zip(rows, package.shapes("lanes_polygons"))
+    ]
+
+
+def _lane_connectors(package: _Package, lines: _Lines) -> list[Feature]:
+    table = "gen_lane_connectors_scaled_width_polygons"
+    outlines: dict[int, Any] = {}
+    for (fid,), shape in zip(package.rows(table, "lane_connector_fid"), package.shapes(table)):
+        outlines.setdefault(fid, shape)
+    columns = ("fid", "speed_limit_mps", "lane_group_connector_fid", "exit_lane_fid", "entry_lane_fid")
+    return [
+        Feature(layer.LANE_CONNECTOR, fid, outlines[fid], lines.get(fid), _limit(limit), block, before, after)
+        for fid, limit, block, before, after in package.rows("lane_connectors", *columns)
+        if fid in outlines
+    ]
+
+
+def _roadblock_connectors(package: _Package) -> list[Feature]:
+    rows = package.rows("lane_group_connectors", "fid", "from_lane_group_fid", "to_lane_group_fid")
+    return [
+        Feature(layer.ROADBLOCK_CONNECTOR, fid, shape, before=before, after=after)
+        for (fid, before, after), shape in zip(rows, package.shapes("lane_group_connectors"))
+    ]
 
 
 def _limit(value: float | None) -> float:

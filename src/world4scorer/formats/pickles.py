@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 
 from world4scorer.errors import InputError
+from world4scorer.formats.limits import GB, MB, check_file_size, check_unpacked_size
 
-MAX_BYTES = 2 << 30
-MAX_CACHE_BYTES = 256 << 20  # Unpacked; an official metric cache takes about 5 MB.
+MAX_BYTES = 2 * GB
+MAX_CACHE_BYTES = 256 * MB  # Unpacked; an official metric cache takes about 5 MB.
 _SIMPLE_TYPE = re.compile(r"[biufSU]\d{1,4}|O[48]")
 
 
@@ -118,14 +119,13 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_pickle(path: Path, compressed: bool = False, limit: int = MAX_BYTES) -> Any:
-    if path.stat().st_size > limit:
-        raise InputError(f"{path} is larger than the limit of {limit >> 30} GB for a pickle.")
+    check_file_size(path, limit, "a pickle")
     with _reading(path):
         data = path.read_bytes()
         if compressed:
-            data = lzma.open(BytesIO(data)).read(MAX_CACHE_BYTES + 1)  # noqa: SIM115 (in memory)
-            if len(data) > MAX_CACHE_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_CACHE_BYTES >> 20} MB")
+            with lzma.open(BytesIO(data)) as file:
+                data = file.read(MAX_CACHE_BYTES + 1)
+            check_unpacked_size(len(data), MAX_CACHE_BYTES)
         return _Unpickler(BytesIO(data)).load()
 
 
@@ -134,9 +134,15 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # A damaged pickle can raise anything.
-        cause = "it is cut off" if isinstance(error, EOFError) or "truncated" in str(error) else repr(error)
-        cause = str(error) if isinstance(error, (pickle.UnpicklingError, ValueError)) and "cut" not in cause else cause
-        raise InputError(f"Cannot read {path}: {cause}.") from error
+        raise InputError(f"Cannot read {path}: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, EOFError) or "truncated" in str(error):
+        return "it is cut off"
+    if isinstance(error, (pickle.UnpicklingError, ValueError)):
+        return str(error)
+    return repr(error)
 
 
 @contextmanager

@@ -7,22 +7,25 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
 
 from world4scorer.errors import NPY_ERRORS, InputError, some
+from world4scorer.formats.limits import GB, check_archive_size, check_file_size
 from world4scorer.formats.navsim_submission import Trajectory, as_submission, as_trajectory, is_submission
 from world4scorer.formats.pickles import Record, expecting, load_pickle
 from world4scorer.formats.torch_files import read_state_dict
 from world4scorer.jobs.files import atomic, read_json
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 
-MAX_BYTES = 1 << 30  # Unpacked.
+T = TypeVar("T")
+MAX_BYTES = 1 * GB  # Unpacked.
 _POSE_KEYS = ("poses", "trajectory", "trajectories", "plan", "plans", "candidates", "proposals")
 _UTILITY_KEYS = {"candidates": "utility", "proposals": "pdm_score"}  # As in pool files.
-_CAVEATS_MARK = b"world4scorer_caveats "  # Then JSON. It is the archive's comment, so `np.load` sees only the plans.
+# The archive's comment is this mark and then JSON, so `np.load` sees only the plans.
+_CAVEATS_MARK = b"world4scorer_caveats "
 
 
 class PlanFile(NamedTuple):
@@ -31,8 +34,7 @@ class PlanFile(NamedTuple):
 
 
 def read_plan_file(path: Path) -> PlanFile:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB for plans.")
+    check_file_size(path, MAX_BYTES, "plans")
     with expecting(path, "a plans file"):
         content = _load(path)
         if not is_submission(content):
@@ -41,11 +43,14 @@ def read_plan_file(path: Path) -> PlanFile:
         stages = submission.predictions.values()
         if len({len(seeds) for seeds in stages}) > 1:
             raise ValueError("its two stages have different numbers of seeds")
-        seeds = [_unique((item for stage in seed for item in stage.items()), path) for seed in zip(*stages)]
+        seeds = []
+        for stages_of_seed in zip(*stages):
+            plans = [item for stage in stages_of_seed for item in stage.items()]
+            seeds.append(_unique(plans, path))
         return PlanFile(seeds, submission.caveats)
 
 
-def read_plans(path: Path) -> dict[str, Any]:
+def read_plans(path: Path) -> dict[str, np.ndarray]:
     """Token -> poses, from what `write_plans` wrote."""
     (plans,) = read_plan_file(path).seeds
     return {token: plan.poses for token, plan in plans.items()}
@@ -60,7 +65,7 @@ def write_plans(path: Path, plans: Mapping[str, np.ndarray], caveats: Caveats = 
 
 
 def _noted_caveats(path: Path) -> Caveats:
-    """Those that `write_plans` was given."""
+    """The caveats that `write_plans` was given."""
     if path.suffix.lower() != ".npz":
         return NO_CAVEATS
     with zipfile.ZipFile(path) as archive:
@@ -73,10 +78,12 @@ def _noted_caveats(path: Path) -> Caveats:
 def read_npz(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GB")
+            check_archive_size(archive, MAX_BYTES)
             # Member by member, since NumPy 1.23 takes quadratic time over an archive's keys.
-            arrays = [(m.filename.removesuffix(".npy"), npy.read_array(archive.open(m))) for m in archive.infolist()]
+            arrays = [
+                (member.filename.removesuffix(".npy"), npy.read_array(archive.open(member)))
+                for member in archive.infolist()
+            ]
     except (*NPY_ERRORS, zipfile.BadZipFile, zlib.error, RuntimeError, MemoryError) as error:
         cause = "it holds pickled objects; save plain arrays" if "allow_pickle" in str(error) else error
         raise InputError(f"Cannot read {path}: {cause}.") from error
@@ -84,7 +91,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def _load(path: Path) -> Any:
-    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, object]:
         return _unique(pairs, path)
 
     suffix = path.suffix.lower()
@@ -121,7 +128,8 @@ def _entries(content: Any) -> list[tuple[str, Trajectory]]:
     elif not isinstance(content, dict):
         raise TypeError(f"it holds a {type(content).__name__} instead of plans by token")
     elif "tokens" in content:
-        tokens, (poses, interval_s) = content["tokens"], _trajectory(content)
+        tokens = content["tokens"]
+        poses, interval_s = _trajectory(content)
         if len(tokens) != len(poses):
             raise ValueError(f"it has {len(tokens)} tokens for {len(poses)} plans")
         entries = [(token, Trajectory(plan, interval_s)) for token, plan in zip(tokens, poses)]
@@ -148,9 +156,11 @@ def _trajectory(plan: Any) -> Trajectory:
     poses = plan[keys[0]]
     if isinstance(poses, Record):
         return as_trajectory(poses)
-    if _UTILITY_KEYS.get(keys[0]) in plan:
-        poses = _best_first(np.asarray(poses), np.asarray(plan[_UTILITY_KEYS[keys[0]]], np.float64))
-    return Trajectory(poses, float(plan["interval_s"]) if "interval_s" in plan else None)
+    utility_key = _UTILITY_KEYS.get(keys[0])
+    if utility_key in plan:
+        poses = _best_first(np.asarray(poses), np.asarray(plan[utility_key], np.float64))
+    interval_s = float(plan["interval_s"]) if "interval_s" in plan else None
+    return Trajectory(poses, interval_s)
 
 
 def _best_first(pool: np.ndarray, utility: np.ndarray) -> np.ndarray:
@@ -161,8 +171,8 @@ def _best_first(pool: np.ndarray, utility: np.ndarray) -> np.ndarray:
     return np.take_along_axis(pool, order[..., None, None], axis=-3)
 
 
-def _unique(pairs: Iterable[tuple[str, Any]], path: Path) -> dict[str, Any]:
-    plans: dict[str, Any] = {}
+def _unique(pairs: Iterable[tuple[str, T]], path: Path) -> dict[str, T]:
+    plans: dict[str, T] = {}
     for token, poses in pairs:
         if token in plans:
             raise InputError(f"{path} has two plans for {token}.")

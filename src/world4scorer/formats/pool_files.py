@@ -22,24 +22,44 @@ class PoolFile(NamedTuple):
 def read_pool(path: Path) -> PoolFile:
     with expecting(path, "a pool file"):
         if path.suffix.lower() == ".npz":
-            arrays = read_npz(path)
-            if arrays["tokens"].dtype.kind not in "SU":
-                raise ValueError("its tokens are not strings")
-            tokens, states = arrays["tokens"].astype(str).tolist(), arrays.get("states")
-            candidates, utility = arrays["candidates"], arrays["utility"]
+            pool = _from_arrays(path)
         elif path.suffix.lower() in (".pkl", ".pickle"):
-            entries, states = load_pickle(path), None
-            tokens, rows = [str(token) for token in entries], entries.values()
-            candidates, utility = (np.array([row[key] for row in rows]) for key in ("proposals", "pdm_score"))
+            pool = _from_dump(path)
         else:
             raise InputError(f"{path} is neither an evaluation's folder nor a pool file (.npz or .pkl).")
-        pool = PoolFile(tokens, np.array(candidates, np.float32), np.array(utility, np.float64), states)
-        shape = (len(tokens), pool.utility.shape[-1])
-        if (pool.utility.shape, pool.candidates.shape) != (shape, (*shape, 8, 3)) or shape[1] < 2 or not tokens:
-            found = f"candidates {pool.candidates.shape} and utilities {pool.utility.shape}"
-            raise ValueError(f"it has {found} for {len(tokens)} tokens; expected (scenes, n, 8, 3) and (scenes, n)")
-        if states is not None and (states.shape[:-1] != shape or not np.isfinite(states).all()):
-            raise ValueError(f"its states must be finite, and (scenes, n, width) rather than {states.shape}")
-        if len(set(tokens)) < len(tokens) or not (pool.utility < np.inf).all():
-            raise ValueError("it repeats a token, or has a utility that is NaN or +inf")
+        _check(pool)
     return pool
+
+
+def _from_arrays(path: Path) -> PoolFile:
+    arrays = read_npz(path)
+    if arrays["tokens"].dtype.kind not in "SU":
+        raise ValueError("its tokens are not strings")
+    return PoolFile(
+        tokens=arrays["tokens"].astype(str).tolist(),
+        candidates=np.array(arrays["candidates"], np.float32),
+        utility=np.array(arrays["utility"], np.float64),
+        states=arrays.get("states"),
+    )
+
+
+def _from_dump(path: Path) -> PoolFile:
+    scenes = load_pickle(path)
+    return PoolFile(
+        tokens=[str(token) for token in scenes],
+        candidates=np.array([scene["proposals"] for scene in scenes.values()]).astype(np.float32),
+        utility=np.array([scene["pdm_score"] for scene in scenes.values()]).astype(np.float64),
+    )
+
+
+def _check(pool: PoolFile) -> None:
+    scenes = len(pool.tokens)
+    pool_size = pool.utility.shape[-1]
+    shape = (scenes, pool_size)
+    if pool.utility.shape != shape or pool.candidates.shape != (*shape, 8, 3) or pool_size < 2 or scenes == 0:
+        shapes = f"candidates {pool.candidates.shape} and utilities {pool.utility.shape}"
+        raise ValueError(f"it has {shapes} for {scenes} tokens; expected (scenes, n, 8, 3) and (scenes, n)")
+    if pool.states is not None and (pool.states.shape[:-1] != shape or not np.isfinite(pool.states).all()):
+        raise ValueError(f"its states must be finite, and (scenes, n, width) rather than {pool.states.shape}")
+    if len(set(pool.tokens)) < scenes or not (pool.utility < np.inf).all():
+        raise ValueError("it repeats a token, or has a utility that is NaN or +inf")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from world4scorer.errors import InputError
+from world4scorer.formats.limits import check_archive_size, format_limit
 from world4scorer.formats.pickles import MAX_BYTES, Record
 
 _DTYPES = {
@@ -59,16 +60,15 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
     """The float32 weights of a Lightning checkpoint, or of a bare state dictionary."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GB")
+            check_archive_size(archive, MAX_BYTES)
             index = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+            folder = index.removesuffix(".pkl")
             content = _Unpickler(BytesIO(archive.read(index))).load()
-            tensors, folder = content.get("state_dict", content), index.removesuffix(".pkl")
-            if (
-                sum(archive.getinfo(f"{folder}/{tensor.args[0][1]}").file_size for tensor in tensors.values())
-                > MAX_BYTES
-            ):
-                raise ValueError(f"its tensors take more than {MAX_BYTES >> 30} GB")
+            tensors = content.get("state_dict", content)
+            # Tensors may share one storage, and each is read as a copy.
+            storage_keys = [tensor.args[0][1] for tensor in tensors.values()]
+            if sum(archive.getinfo(f"{folder}/{key}").file_size for key in storage_keys) > MAX_BYTES:
+                raise ValueError(f"its tensors take more than {format_limit(MAX_BYTES)}")
             return {str(name): _read_tensor(archive, folder, name, tensor) for name, tensor in tensors.items()}
     except FileNotFoundError:
         raise
@@ -80,10 +80,13 @@ def _read_tensor(archive: zipfile.ZipFile, folder: str, name: str, tensor: Any) 
     if not isinstance(tensor, _Tensor) or tensor.args[0][0] not in _DTYPES:
         raise ValueError(f"{name} is not a tensor of floats or of int64")
     (kind, key), offset, shape, strides = tensor.args[:4]
-    data, dtype = archive.read(f"{folder}/{key}"), np.dtype(_DTYPES[kind])
-    # In Python's integers, since NumPy's own check of a view overflows.
+    data = archive.read(f"{folder}/{key}")
+    dtype = np.dtype(_DTYPES[kind])
+    # The bounds are checked in Python's integers, since NumPy's own check of a view overflows.
     last = offset + sum((size - 1) * step for size, step in zip(shape, strides))
     if min((offset, *shape, *strides)) < 0 or max(last + 1, math.prod(shape)) * dtype.itemsize > len(data):
         raise ValueError(f"{name} does not fit its storage")
     view = np.ndarray(shape, dtype, data, offset * dtype.itemsize, [step * dtype.itemsize for step in strides])
-    return (view.astype(np.uint32) << 16).view(np.float32) if kind == "BFloat16Storage" else view.astype(np.float32)
+    if kind == "BFloat16Storage":  # A bfloat16 is the upper half of a float32.
+        return (view.astype(np.uint32) << 16).view(np.float32)
+    return view.astype(np.float32)

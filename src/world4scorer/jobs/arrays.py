@@ -6,27 +6,39 @@ Release 0.1 wrote no checksums, and its index has no `chunk`.
 
 from __future__ import annotations
 
+import os
 import time
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.lib.format import open_memmap
 
 from world4scorer.errors import NPY_ERRORS, InputError
 from world4scorer.jobs.cluster import place, shard_lock, shard_of
-from world4scorer.jobs.files import atomic, locked, read_document, sync, write_document
+from world4scorer.jobs.files import atomic, checksum, locked, read_typed, sync, write_document
 from world4scorer.jobs.progress import note, track
-from world4scorer.jobs.workers import map_in_processes, read_ahead
+from world4scorer.jobs.workers import map_with_progress, read_ahead
 
 FORMAT, VERSION = "folder of arrays", 1
 INDEX = "arrays.json"
 _CHECKSUMS = "checksums"
 _SAVE_EVERY_S = 10.0
 Arrays = dict[str, np.ndarray]
+
+
+class _IndexOfRelease01(TypedDict):
+    key: str
+    finished: bool
+
+
+class _Index(_IndexOfRelease01, total=False):
+    """The content of `arrays.json`."""
+
+    chunk: int  # The number of rows under one checksum.
+    names: list[str]
 
 
 class DamagedArrays(InputError):
@@ -54,14 +66,15 @@ def fill_arrays(
     """
 
     def compute(chunks: Sequence[range]) -> Iterator[Arrays]:
-        values = map(work, read_ahead(load, chunks)) if load else map_in_processes(work, chunks, workers, spawn)
-        return track(values, what, len(chunks))
+        if load:
+            return track(map(work, read_ahead(load, chunks)), what, len(chunks))
+        return map_with_progress(work, chunks, what, workers, spawn)
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     _fill(folder, key, count, chunk, compute)
     try:
         return open_arrays(folder)
-    except InputError:  # Damaged, or being repaired by another process that found it so.
+    except InputError:  # The arrays are damaged, or another process is already repairing them.
         with _folder_lock(folder):
             if _is_damaged(folder):
                 note(f"{folder} is damaged, and is computed again.")
@@ -94,11 +107,15 @@ def array_files(folder: str, names: Sequence[str] = ("*",)) -> list[str]:
     return [f"{folder}/{name}" for name in files] + [_lock_path(Path(folder)).as_posix()]
 
 
-def _read_index(folder: Path) -> dict[str, Any]:
-    return read_document(folder / INDEX, FORMAT, VERSION, ("key", "finished"))
+def _read_index(folder: Path) -> _Index:
+    return read_typed(folder / INDEX, FORMAT, VERSION, _Index)
 
 
-def _names(folder: Path, index: Mapping[str, Any]) -> list[str]:
+def _write_index(folder: Path, index: _Index) -> None:
+    write_document(folder / INDEX, FORMAT, VERSION, index)
+
+
+def _names(folder: Path, index: _Index) -> list[str]:
     if "chunk" in index:
         return index["names"]
     return sorted({path.stem for path in folder.glob("[!.]*.npy")} - {_CHECKSUMS})
@@ -113,18 +130,20 @@ def _folder_lock(folder: Path) -> AbstractContextManager[None]:
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
-    value = 0
+    """Covers each array's name, type and shape as well as its values."""
+    pieces: list[Any] = []
     for name, array in sorted(arrays.items()):
-        value = zlib.crc32(f"{name} {array.dtype.str} {array.shape}".encode(), value)
-        value = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, value)
-    return value
+        pieces.append(f"{name} {array.dtype.str} {array.shape}".encode())
+        pieces.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return checksum(pieces)
 
 
 def _verify(arrays: Arrays, checksums: np.ndarray, chunk: int) -> None:
     if any(len(array) != len(checksums) for array in arrays.values()):
         raise ValueError("its arrays differ in length")
     for first in range(0, len(checksums), chunk):
-        if _checksum({name: array[first : first + chunk] for name, array in arrays.items()}) != checksums[first]:
+        rows = {name: array[first : first + chunk] for name, array in arrays.items()}
+        if _checksum(rows) != checksums[first]:
             raise ValueError(f"the chunk at row {first} fails its checksum")
 
 
@@ -141,12 +160,12 @@ def _start_again(folder: Path, key: str, chunk: int) -> None:
     """Remove the arrays that the index lists, and no other file."""
     if (folder / INDEX).exists():
         index = _read_index(folder)
-        write_document(folder / INDEX, FORMAT, VERSION, {**index, "key": "being removed", "finished": False})
+        _write_index(folder, {**index, "key": "being removed", "finished": False})
         for name in (_CHECKSUMS, *_names(folder, index)):
             (folder / f"{name}.npy").unlink(missing_ok=True)
     for marker in list(folder.glob(".done-*")):
         marker.unlink()
-    write_document(folder / INDEX, FORMAT, VERSION, {"key": key, "finished": False, "chunk": chunk, "names": []})
+    _write_index(folder, {"key": key, "finished": False, "chunk": chunk, "names": []})
 
 
 def _fill(
@@ -161,15 +180,21 @@ def _fill(
     chunk = index.get("chunk", chunk)  # The checksums are of the chunks that the work began with.
     chunks = [range(first, min(first + chunk, count)) for first in range(0, count, chunk)]
     rank, shards, _ = place()
+    # A process starts with its own shard, and then does whatever is left of the others.
     for shard in (*range(rank, shards), *range(rank)):
         with shard_lock(folder, shard):
             marker = folder / f".done-{shard}-of-{shards}"
-            done = marker.read_text() if marker.exists() else ""
-            rows_done = int(done) if done.isdecimal() else 0
+            rows_done = _rows_done(marker)
             left = [chunks[k] for k in shard_of(len(chunks), shard, shards) if chunks[k].stop > rows_done]
             _write_shard(folder, marker, left, count, compute(left))
     with _folder_lock(folder):
-        write_document(folder / INDEX, FORMAT, VERSION, {**_read_index(folder), "finished": True})
+        _write_index(folder, {**_read_index(folder), "finished": True})
+
+
+def _rows_done(marker: Path) -> int:
+    """The row up to which a shard is safely on disk."""
+    text = marker.read_text() if marker.exists() else ""
+    return int(text) if text.isdecimal() else 0
 
 
 def _write_shard(folder: Path, marker: Path, chunks: Sequence[range], count: int, computed: Iterator[Arrays]) -> None:
@@ -180,9 +205,10 @@ def _write_shard(folder: Path, marker: Path, chunks: Sequence[range], count: int
             if not (folder / f"{_CHECKSUMS}.npy").exists():
                 _create_files(folder, files, count)
             for name, value in files.items():
-                # Plain writes, so that a full disk raises an error where a mapped page would kill the process.
+                # On a full disk a plain write raises an error, where a mapped page would kill the process.
                 with (folder / f"{name}.npy").open("r+b") as file:
-                    file.seek(-(count - rows.start) * value[0].nbytes, 2)
+                    bytes_to_end = (count - rows.start) * value[0].nbytes
+                    file.seek(-bytes_to_end, os.SEEK_END)
                     file.write(value.tobytes())
         if rows is chunks[-1] or time.monotonic() - saved_at > _SAVE_EVERY_S:
             for name in files:
@@ -194,11 +220,12 @@ def _write_shard(folder: Path, marker: Path, chunks: Sequence[range], count: int
 
 def _create_files(folder: Path, files: Arrays, count: int) -> None:
     """The checksums come last, so their file vouches for the others."""
-    index, names = _read_index(folder), sorted(files.keys() - {_CHECKSUMS})
+    index = _read_index(folder)
+    names = sorted(files.keys() - {_CHECKSUMS})
     for name in set(names) - set(_names(folder, index)):
         if (folder / f"{name}.npy").exists():
             raise InputError(f"{folder / name}.npy is in the way, and is no part of these arrays. Move it away first.")
-    write_document(folder / INDEX, FORMAT, VERSION, {**index, "names": names})
+    _write_index(folder, {**index, "names": names})
     for name in (*names, _CHECKSUMS):
         if not (folder / f"{name}.npy").exists():
             with atomic(folder / f"{name}.npy") as temporary:

@@ -32,8 +32,8 @@ def place() -> Place:
         if all(name in os.environ for name in names):
             values = [os.environ[name] for name in names[:3]]
             if not all(value.isdecimal() for value in values) or int(values[0]) >= int(values[1]):
-                found = ", ".join(f"{name}={value}" for name, value in zip(names, values))
-                raise InputError(f"No launcher would set {found}. To run alone, unset {names[0]}.")
+                variables = ", ".join(f"{name}={value}" for name, value in zip(names, values))
+                raise InputError(f"No launcher would set {variables}. To run alone, unset {names[0]}.")
             return Place(*map(int, values))
     return Place()
 

@@ -10,7 +10,8 @@ import operator
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -22,7 +23,7 @@ from filelock import FileLock, Timeout
 from world4scorer.errors import InputError
 
 T = TypeVar("T")
-_WRITING = ".writing"  # It outlasts a command that does not end well.
+_WRITING = ".writing"  # This mark stays behind if a command is killed or fails.
 _QUIET_WAIT_S = 60.0
 _STALE_LOCK = "If none is running, a killed one has left its lock on a disk without flock: delete {}."
 
@@ -33,13 +34,22 @@ def digest(*facts: Any) -> str:
 
 
 def digest_files(path: Path) -> str:
-    """Of a file, or of the arrays in a folder."""
+    """A short name for the content of a file, or of the arrays in a folder."""
+    files = sorted(path.glob("*.npy")) if path.is_dir() else [path]
     total = hashlib.sha256()
-    for file in sorted(path.glob("*.npy")) if path.is_dir() else [path]:
+    for file in files:
         with file.open("rb") as stream:
             while block := stream.read(1 << 24):
                 total.update(block)
     return total.hexdigest()[:32]
+
+
+def checksum(pieces: Iterable[Any]) -> int:
+    """The CRC-32 of bytes or contiguous arrays, laid end to end."""
+    value = 0
+    for piece in pieces:
+        value = zlib.crc32(piece, value)
+    return value
 
 
 def sync(path: Path) -> None:
@@ -141,7 +151,8 @@ def write_document(path: Path, kind: str, version: int, content: Mapping[str, An
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(value := float(text)):
+    value = float(text)
+    if not math.isfinite(value):
         raise ValueError(f"it holds {text}")
     return value
 

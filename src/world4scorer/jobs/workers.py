@@ -20,7 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 _THREADS = "world4scorer"  # Names our threads, which start no more of their own.
 _DISK_THREADS = 64
-_job: Callable[..., Any]
+_job: Callable[..., Any]  # In a worker process, the function that it applies to each item.
 
 
 def usable_cores() -> int:
@@ -35,19 +35,22 @@ def map_in_processes(
     With `spawn` the workers are new processes, for a job whose libraries do not survive a fork.
     """
     workers = min(workers or usable_cores(), len(items) - 1)
-    yield from map(job, items[: 1 if workers > 1 else len(items)])
-    if workers > 1:
-        forks = sys.platform == "linux" and not spawn
-        context = multiprocessing.get_context("fork" if forks else "spawn")
-        # Given as bytes, a job is read at once. Otherwise each worker's imports would hold up the start of the next.
-        start: Any = (_start, (job,)) if forks else (_start_pickled, (pickle.dumps(job),))
-        try:
-            with ProcessPoolExecutor(workers, context, *start) as pool:
-                yield from pool.map(_run, items[1:])
-        except BrokenProcessPool as error:
-            raise OSError(
-                "A worker was killed, perhaps for lack of memory. Run the command again to resume."
-            ) from error
+    if workers <= 1:
+        yield from map(job, items)
+        return
+    yield job(items[0])
+    try:
+        with _process_pool(job, workers, spawn) as pool:
+            yield from pool.map(_run, items[1:])
+    except BrokenProcessPool as error:
+        raise OSError("A worker was killed, perhaps for lack of memory. Run the command again to resume.") from error
+
+
+def _process_pool(job: Callable[..., Any], workers: int, spawn: bool) -> ProcessPoolExecutor:
+    if sys.platform == "linux" and not spawn:
+        return ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (job,))
+    # Given as bytes, a job is read at once. Otherwise each worker's imports would hold up the start of the next.
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_pickled, (pickle.dumps(job),))
 
 
 def map_with_progress(
@@ -62,7 +65,8 @@ def map_with_progress(
 
 def map_in_threads(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """For work that releases the GIL, such as decoding and resizing images."""
-    if min(len(items), usable_cores()) < 2 or threading.current_thread().name.startswith(_THREADS):
+    is_nested = threading.current_thread().name.startswith(_THREADS)
+    if is_nested or min(len(items), usable_cores()) < 2:
         return list(map(job, items))
     with ThreadPoolExecutor(usable_cores(), _THREADS) as pool:
         return list(pool.map(job, items))

@@ -57,9 +57,10 @@ def check_velocity(motion: Sequence[float]) -> None:
 def check_road(road: Any, pose: np.ndarray, vehicle: Vehicle) -> None:
     if road.is_empty:
         raise ValueError("drivable has no polygon")
-    if road.area < vehicle.width_m * (vehicle.front_m + vehicle.rear_m):
+    if road.area < vehicle.width_m * vehicle.length_m:
         raise ValueError("the drivable area is smaller than the car; give metres, not longitude and latitude")
-    if (distance_m := road.distance(shapely.Point(pose[:2]))) > _FURTHEST_M:
+    distance_m = road.distance(shapely.Point(pose[:2]))
+    if distance_m > _FURTHEST_M:
         raise ValueError(f"the drivable area is {distance_m:.0f} m from the ego; give both in the same world frame")
 
 
@@ -92,13 +93,15 @@ def check_human(poses: np.ndarray, pose: np.ndarray, motion: Sequence[float]) ->
     if not _PLAN_POSES <= len(poses) <= max(FUTURE_FRAMES):
         raise ValueError(f"human has {len(poses)} poses; {advice}")
     expected_m = FRAME_S * math.hypot(*motion[:2])
-    first_m, second_m = math.dist(pose[:2], poses[0, :2]), math.dist(poses[0, :2], poses[1, :2])
+    first_m = math.dist(pose[:2], poses[0, :2])
+    second_m = math.dist(poses[0, :2], poses[1, :2])
     # A car that loses most of its speed in one frame stands in the next. Poses at a higher rate keep their pace.
     if expected_m > 0.5 and 0.05 * expected_m < first_m < 0.45 * expected_m and 0.7 < second_m / first_m < 1.4:
         raise ValueError(f"human's poses seem to be {FRAME_S * first_m / expected_m:.1f} s apart; {advice}")
     if not _within_reach(poses[0], pose, motion, FRAME_S):
-        cause = "is in the ego frame" if _within_reach(poses[0], np.zeros(3), motion, FRAME_S) else None
-        raise ValueError(f"human {cause or 'does not begin where the ego can be in 0.5 s'}; {advice}")
+        if _within_reach(poses[0], np.zeros(3), motion, FRAME_S):
+            raise ValueError(f"human is in the ego frame; {advice}")
+        raise ValueError(f"human does not begin where the ego can be in 0.5 s; {advice}")
 
 
 def check_history(latest: np.ndarray, pose: np.ndarray, motion: Sequence[float]) -> None:

@@ -16,7 +16,7 @@ from world4scorer.prepare import array_checks as checks
 from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.route import Router
 from world4scorer.scene import map as layer
-from world4scorer.scene.drive import Drive, Frame, Layout, Moment, make_boxes
+from world4scorer.scene.drive import Annotations, Drive, Frame, Layout, Moment, make_boxes
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import FRAME_S, FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
 from world4scorer.scene.map_builder import Feature, build_map
@@ -94,19 +94,14 @@ def make_scene(
         if route_lanes is None:
             route_lanes = [shapely.LineString(line).buffer(ROUTE_HALF_WIDTH_M, cap_style="square")]
 
-        areas = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
-        areas += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(shapely.get_parts(road))]
-        # Which lanes are given depends on the route, so they get the negative ids that keep them out of the pictures.
-        lanes = [Feature(layer.LANE, -1 - k, _polygon(lane)) for k, lane in enumerate((*route_lanes, *other_lanes))]
-        lights = [_light(k, _polygon(polygon), pose[2]) for k, (polygon, _) in enumerate(red_lights)]
-        paint = [_marking(k, marking) for k, marking in enumerate(markings)]
-        centre = Feature(layer.CENTERLINE, 0, None, line, speed_limit_mps or 0.0)
-        router = Router(build_map([*areas, *lanes, *lights, *paint, centre]))
-        layout = Layout(
-            nearby=_indices(router, [*areas, *lanes, *lights]),
-            route=_indices(router, [*lanes[: len(route_lanes)], *lights]),
-            signalled=_indices(router, lights),
-            centerline=_indices(router, [centre]),
+        router, layout = _make_map(
+            junctions=junctions,
+            road=road,
+            route_lanes=[_polygon(lane) for lane in route_lanes],
+            other_lanes=[_polygon(lane) for lane in other_lanes],
+            lights=[_light(k, _polygon(polygon), pose[2]) for k, (polygon, _) in enumerate(red_lights)],
+            paint=[_marking(k, marking) for k, marking in enumerate(markings)],
+            centre=Feature(layer.CENTERLINE, 0, None, line, speed_limit_mps or 0.0),
         )
 
         future = np.empty((0, 3))
@@ -124,8 +119,28 @@ def make_scene(
     return Scene(token, drive.name, router.map, assemble(drive, router), 0, image_root)
 
 
-def _indices(router: Router, features: Sequence[Feature]) -> list[int]:
-    return [router.index[feature.layer, feature.id] for feature in features]
+def _make_map(
+    junctions: list[Any],
+    road: Any,
+    route_lanes: list[Any],
+    other_lanes: list[Any],
+    lights: list[Feature],
+    paint: list[Feature],
+    centre: Feature,
+) -> tuple[Router, Layout]:
+    """The scene's own map, and which of its polygons the rules see. The first four arguments are Shapely shapes."""
+    areas = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
+    areas += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(shapely.get_parts(road))]
+    # Which lanes are given depends on the route, so they get the negative ids that keep them out of the pictures.
+    lanes = [Feature(layer.LANE, -1 - k, shape) for k, shape in enumerate((*route_lanes, *other_lanes))]
+    router = Router(build_map([*areas, *lanes, *lights, *paint, centre]))
+    layout = Layout(
+        nearby=router.indices([*areas, *lanes, *lights]),
+        route=router.indices([*lanes[: len(route_lanes)], *lights]),
+        signalled=router.indices(lights),
+        centerline=router.indices([centre]),
+    )
+    return router, layout
 
 
 def _without_repeats(line: np.ndarray, name: str) -> np.ndarray:
@@ -166,16 +181,16 @@ def _image_paths(images: Sequence[str | PathLike[str]] | None) -> list[str]:
 def _frames(poses: list[np.ndarray], tracks: Sequence[Track], reds: list[np.ndarray], time_us: int) -> list[Frame]:
     """The present and the future. Where the ego's recorded poses end, the present one stands in."""
     frames = []
-    for k, boxes in enumerate(_box_frames(tracks)):
+    for k, (boxes, names) in enumerate(_box_frames(tracks)):
         pose = poses[k] if k < len(poses) else poses[0]
         lights = [(number, bool(red[k])) for number, red in enumerate(reds)]
-        frames.append(Frame(time_us + k * FRAME_US, pose.tolist(), lights=lights, **boxes))
+        frames.append(Frame(time_us + k * FRAME_US, pose.tolist(), boxes=boxes, tracks=names, lights=lights))
     return frames
 
 
 def _numbers(values: Any, name: str, *shape: int, gaps: bool = False) -> np.ndarray:
     array = np.asarray(values, dtype=np.float64)
-    if array.ndim != len(shape) or any(size not in (-1, found) for size, found in zip(shape, array.shape)):
+    if array.ndim != len(shape) or any(size not in (-1, given) for size, given in zip(shape, array.shape)):
         raise ValueError(f"{name} has shape {array.shape}; expected {str(shape).replace('-1', 'n')}")
     if np.isinf(array).any() or (np.isnan(array).any() and not gaps):
         raise ValueError(f"{name} holds values that are not finite")
@@ -187,7 +202,8 @@ def _numbers(values: Any, name: str, *shape: int, gaps: bool = False) -> np.ndar
 def _polygon(polygon: Any) -> Any:
     shape = polygon if isinstance(polygon, shapely.Geometry) else shapely.Polygon(_numbers(polygon, "a polygon", -1, 2))
     parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(shape)))
-    if not (areas := [part for part in parts if part.area > 0]):
+    areas = [part for part in parts if part.area > 0]
+    if not areas:
         raise ValueError("a polygon has no area")
     return areas[0] if len(areas) == 1 else shapely.MultiPolygon(areas)
 
@@ -203,34 +219,51 @@ def _history(history: Any, pose: np.ndarray, motion: list[float], time_us: int) 
     return [Frame(time_us + int(k) * FRAME_US, row[:3], [*motion[:2], *row[3:]]) for k, row in zip(before, rows)]
 
 
-def _box_frames(tracks: Sequence[Track]) -> list[dict[str, Any]]:
-    if len({str(track.name) for track in tracks}) < len(tracks):
+def _box_frames(tracks: Sequence[Track]) -> list[Annotations]:
+    """For each frame, the tracks that are present in it."""
+    names = [str(track.name) for track in tracks]
+    if len(set(names)) < len(names):
         raise ValueError("two tracks have the same name")
-    poses, velocities = np.empty((len(tracks), FRAMES, 3)), np.zeros((len(tracks), FRAMES, 2))
+    poses = np.empty((len(tracks), FRAMES, 3))
+    velocities = np.empty((len(tracks), FRAMES, 2))
     for row, track in enumerate(tracks):
         if track.kind not in KINDS[:-1]:
             raise ValueError(f"track {track.name} is a {track.kind!r}; choose from {', '.join(KINDS[:-1])}")
-        given = np.tile(track.poses, (FRAMES, 1)) if np.ndim(track.poses) == 1 else track.poses
-        poses[row] = _numbers(given, f"track {track.name}", FRAMES, 3, gaps=True)
-        gaps = np.isnan(poses[row])
-        absent = gaps[:, :2].all(axis=1)
-        if gaps[~absent].any():
-            raise ValueError(f"track {track.name} has a pose that is partly NaN; only NaN in x and y means absent")
-        seen = np.flatnonzero(~absent)
-        if track.velocity_mps is not None:
-            velocities[row] = _numbers(track.velocity_mps, f"the velocity of {track.name}", FRAMES, 2, gaps=True)
-            if np.isnan(velocities[row, seen]).any():
-                raise ValueError(f"the velocity of {track.name} is NaN in a frame where it has a pose")
-        elif len(seen) > 1:
-            velocities[row, seen] = np.gradient(poses[row, seen, :2], seen * FRAME_S, axis=0)
+        poses[row] = _track_poses(track)
+        velocities[row] = _track_velocities(track, poses[row])
     sizes = np.array([(track.length_m, track.width_m, track.height_m) for track in tracks], np.float64).reshape(-1, 3)
     if not (sizes > 0).all():
         raise ValueError("a track's size is not positive")
     kinds = np.array([KINDS.index(track.kind) for track in tracks], int)
-    return [
-        {
-            "boxes": make_boxes(poses[seen, k], sizes[seen], velocities[seen, k], kinds[seen].tolist()),
-            "tracks": [str(tracks[row].name) for row in np.flatnonzero(seen).tolist()],
-        }
-        for k, seen in enumerate(~np.isnan(poses.sum(axis=2).T))
-    ]
+
+    frames = []
+    for k in range(FRAMES):
+        present = np.flatnonzero(~np.isnan(poses[:, k, 0]))
+        boxes = make_boxes(poses[present, k], sizes[present], velocities[present, k], kinds[present].tolist())
+        frames.append(Annotations(boxes, [names[row] for row in present]))
+    return frames
+
+
+def _track_poses(track: Track) -> np.ndarray:
+    """(11, 3), with NaN in x and y where the track is absent."""
+    given = np.tile(track.poses, (FRAMES, 1)) if np.ndim(track.poses) == 1 else track.poses
+    poses = _numbers(given, f"track {track.name}", FRAMES, 3, gaps=True)
+    gaps = np.isnan(poses)
+    absent = gaps[:, :2].all(axis=1)
+    if gaps[~absent].any():
+        raise ValueError(f"track {track.name} has a pose that is partly NaN; only NaN in x and y means absent")
+    return poses
+
+
+def _track_velocities(track: Track, poses: np.ndarray) -> np.ndarray:
+    """(11, 2), as given or else from the differences of the poses."""
+    present = np.flatnonzero(~np.isnan(poses[:, 0]))
+    if track.velocity_mps is not None:
+        given = _numbers(track.velocity_mps, f"the velocity of {track.name}", FRAMES, 2, gaps=True)
+        if np.isnan(given[present]).any():
+            raise ValueError(f"the velocity of {track.name} is NaN in a frame where it has a pose")
+        return given
+    velocities = np.zeros((FRAMES, 2))
+    if len(present) > 1:
+        velocities[present] = np.gradient(poses[present, :2], present * FRAME_S, axis=0)
+    return velocities

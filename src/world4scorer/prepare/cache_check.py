@@ -16,11 +16,11 @@ from world4scorer.pdm.closed import project_points
 from world4scorer.pdm.rollout import DT_S
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import METRICS
-from world4scorer.scene.map import ARC
+from world4scorer.scene.map import point_at
 from world4scorer.scene.scene import Scene
 
-MAX_OFFSET_M = 1.5  # Proposals run at most 1 m beside the centre line,
-MAX_SPEED_GAIN_MPS = 8.0  # and speed up by at most 1.5 m/s² for 4 s.
+MAX_OFFSET_M = 1.5  # Proposals run at most 1 m beside the centre line.
+MAX_SPEED_GAIN_MPS = 8.0  # They speed up by at most 1.5 m/s² for 4 s.
 MOVING_MPS = 4.0
 MAX_CRAWLING_SHARE, FEWEST_JUDGED = 1 / 3, 10  # Sound references crawl in under a tenth of moving scenes.
 _ADVICE = "Prepare the scenes from the logs instead, or rebuild the cache with another NumPy."
@@ -31,11 +31,12 @@ def check_reference(scene: Scene, path: Path) -> bool | None:
     poses = scene.record["reference"][METRICS.index(scene.metrics[0])]
     if not np.isfinite(poses).all():
         raise InputError(f"The reference plan in {path} is implausible: it is not finite. {_ADVICE}")
-    line, points = scene.centerline(), world_from_ego(poses[:, :2], scene.pose)
-    arcs_m = project_points(line, points)
-    nearest = np.column_stack([np.interp(arcs_m, line[:, ARC], line[:, axis]) for axis in range(2)])
+    line = scene.centerline()
+    points = world_from_ego(poses[:, :2], scene.pose)
+    nearest = point_at(line, project_points(line, points))
     offset_m = np.hypot(*(points - nearest).T).max()
-    speeds_mps, start_mps = np.hypot(*np.diff(points, axis=0).T) / DT_S, abs(scene.ego.vx_mps)
+    speeds_mps = np.hypot(*np.diff(points, axis=0).T) / DT_S
+    start_mps = abs(scene.ego.vx_mps)
     if offset_m > MAX_OFFSET_M or speeds_mps.max() > start_mps + MAX_SPEED_GAIN_MPS:
         raise InputError(
             f"The reference plan in {path} is implausible: it strays {offset_m:.1f} m from the centre line and reaches "

@@ -17,7 +17,7 @@ from world4scorer.formats.carla import LINCOLN, rig
 from world4scorer.jobs.progress import note
 from world4scorer.prepare.route import MAP_RADIUS_M, Router
 from world4scorer.scene import map as layer
-from world4scorer.scene.drive import Drive, Layout, Moment
+from world4scorer.scene.drive import Drive, Frame, Layout, Moment
 from world4scorer.scene.frames import box_corners, world_from_ego
 from world4scorer.scene.log import FUTURE_FRAMES, HISTORY_FRAMES
 from world4scorer.scene.map import ARC, HEADING, measure_line, nearest_vertex
@@ -56,44 +56,62 @@ def clips_with_maps(clips: Sequence[Path], maps: Path, partial: bool) -> list[Pa
 
 def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Router]:
     """`town` holds the LANE_POINT records of the whole map."""
-    line, poses = clip.route.line, np.array([frame.pose for frame in clip.frames])
+    line = clip.route.line
+    poses = np.array([frame.pose for frame in clip.frames])
     lanes = _lanes_near(town, poses, clip.heights_m, folder)
-    strips = [
-        shapely.buffer(
-            shapely.linestrings(lane["xy"]).simplify(0.02), lane["half_width_m"][0], quad_segs=2, cap_style="square"
-        )
-        for lane in lanes
-    ]
-    crossing = [strip for strip, lane in zip(strips, lanes) if lane["junction"][0]]
-    # The maps lack parking lanes, so wherever the car was counts as road.
-    driven = shapely.linestrings(np.concatenate([poses[:, :2], [world_from_ego((LINCOLN.front_m, 0), poses[-1])]]))
-    junctions, road = _joined(crossing), _joined([*strips, driven.buffer(_PARKING_M / 2, 2)])
-    features = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
-    features += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(road)]
-    kinds = [layer.LANE_CONNECTOR if lane["junction"][0] else layer.LANE for lane in lanes]
-    features += [Feature(kind, k, strip) for k, (kind, strip) in enumerate(zip(kinds, strips))]
+    lane_features = [_lane_feature(k, lane) for k, lane in enumerate(lanes)]
+    junctions = _joined([feature.shape for feature in lane_features if feature.layer == layer.LANE_CONNECTOR])
+    road = _joined([*(feature.shape for feature in lane_features), _driven_strip(poses)])
+    areas = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
+    areas += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(road)]
+
     approach = _with_lead_in(line)
     halts = [halt for halt in clip.halts if _governs(halt, approach, lanes)]
     gates = [_gate(len(lanes) + k, approach, halt.pose, junctions) for k, halt in enumerate(halts)]
     # The maps have no speed limits, so PDM-Closed keeps to the recorded top speed.
     limit_mps = max(_SLOWEST_LIMIT_MPS, *(frame.motion[0] for frame in clip.frames))
-    router = Router(build_map([*features, *gates, Feature(layer.CENTERLINE, 0, None, line[:, :2], limit_mps)]))
+    centerline = Feature(layer.CENTERLINE, 0, None, line[:, :2], limit_mps)
+    router = Router(build_map([*areas, *lane_features, *gates, centerline]))
 
-    signalled, tree = [router.index[gate.layer, gate.id] for gate in gates], KDTree(line[:, :2])
-    route = [router.index[kinds[k], k] for k, lane in enumerate(lanes) if _runs_along(lane, line, tree)]
-    layout = Layout(range(len(features)), route + signalled, signalled, [router.index[layer.CENTERLINE, 0]])
+    tree = KDTree(line[:, :2])
+    route_lanes = [feature for feature, lane in zip(lane_features, lanes) if _runs_along(lane, line, tree)]
+    layout = Layout(
+        nearby=range(len(areas) + len(lanes)),
+        route=router.indices([*route_lanes, *gates]),
+        signalled=router.indices(gates),
+        centerline=router.indices([centerline]),
+    )
+    frames = _with_commands_and_lights(clip, gates, halts)
+    moments = [_moment(folder.name, k, layout) for k in range(len(frames) - _FUTURE)]
+    return Drive(folder.name, "", frames, moments, rig(), LINCOLN, paced_by_human=True), router
+
+
+def _lane_feature(number: int, lane: np.ndarray) -> Feature:
+    centre = shapely.linestrings(lane["xy"]).simplify(0.02)
+    strip = shapely.buffer(centre, lane["half_width_m"][0], quad_segs=2, cap_style="square")
+    return Feature(layer.LANE_CONNECTOR if lane["junction"][0] else layer.LANE, number, strip)
+
+
+def _driven_strip(poses: np.ndarray) -> Any:
+    """The maps lack parking lanes, so wherever the car was counts as road."""
+    last_bumper = world_from_ego((LINCOLN.front_m, 0), poses[-1])
+    return shapely.linestrings(np.concatenate([poses[:, :2], [last_bumper]])).buffer(_PARKING_M / 2, 2)
+
+
+def _with_commands_and_lights(clip: Clip, gates: Sequence[Feature], halts: Sequence[Halt]) -> list[Frame]:
     frames = []
-    for k, (frame, pose) in enumerate(zip(clip.frames, poses)):
+    for k, frame in enumerate(clip.frames):
+        pose = np.array(frame.pose)
         clip.route.advance(pose)
         lights = [(gate.id, bool(halt.red[k])) for gate, halt in zip(gates, halts)]
         frames.append(frame._replace(command=COMMANDS.index(clip.route.command(pose)), lights=lights))
-    moments = [
-        Moment(
-            f"{folder.name}_{k * STRIDE:05d}", k, HISTORY_FRAMES * (k >= HISTORY_FRAMES), _FUTURE, _FUTURE, (), layout
-        )
-        for k in range(len(frames) - _FUTURE)
-    ]
-    return Drive(folder.name, "", frames, moments, rig(), LINCOLN, paced_by_human=True), router
+    return frames
+
+
+def _moment(clip_name: str, frame: int, layout: Layout) -> Moment:
+    token = f"{clip_name}_{frame * STRIDE:05d}"
+    history = HISTORY_FRAMES if frame >= HISTORY_FRAMES else 0
+    return Moment(token, frame, history, future=_FUTURE, human=_FUTURE, layout=layout)
 
 
 def _lanes_near(town: np.ndarray, poses: np.ndarray, heights_m: np.ndarray, folder: Path) -> list[np.ndarray]:
@@ -112,7 +130,11 @@ def _lanes_near(town: np.ndarray, poses: np.ndarray, heights_m: np.ndarray, fold
 
 
 def _joined(strips: list[Any]) -> list[Any]:
-    return list(shapely.get_parts(shapely.union_all(strips).buffer(_SHOULDER_M, 1).simplify(0.05))) if strips else []
+    """The separate areas that the strips cover together, with a shoulder."""
+    if not strips:
+        return []
+    area = shapely.union_all(strips).buffer(_SHOULDER_M, 1).simplify(0.05)
+    return list(shapely.get_parts(area))
 
 
 def _runs_along(lane: np.ndarray, line: np.ndarray, tree: KDTree) -> bool:

@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -19,7 +20,7 @@ from world4scorer.scene import map as layer
 from world4scorer.scene.drive import Layout
 from world4scorer.scene.frames import box_corners, world_from_ego
 from world4scorer.scene.map import ARC, HEADING, Map
-from world4scorer.scene.map_builder import Shapes
+from world4scorer.scene.map_builder import Feature, Shapes
 from world4scorer.scene.observation import Vehicle
 
 MAP_RADIUS_M = 100.0
@@ -29,20 +30,35 @@ _BLOCKS = (layer.ROADBLOCK, layer.ROADBLOCK_CONNECTOR)
 
 
 def ego_shape(pose: Sequence[float], vehicle: Vehicle) -> shapely.Polygon:
-    return shapely.Polygon(box_corners(ego_centre(pose, vehicle), vehicle.front_m + vehicle.rear_m, vehicle.width_m))
+    return shapely.Polygon(box_corners(ego_centre(pose, vehicle), vehicle.length_m, vehicle.width_m))
 
 
 def ego_centre(pose: Sequence[float], vehicle: Vehicle) -> np.ndarray:
-    return world_from_ego(((vehicle.front_m - vehicle.rear_m) / 2, 0.0, 0.0), pose)
+    return world_from_ego((vehicle.centre_m, 0.0, 0.0), pose)
+
+
+class _LaneFit(NamedTuple):
+    """How well the ego's pose fits one lane of a block."""
+
+    block: int
+    distance_m: float
+    heading_error_rad: float
+
+
+class _Way(NamedTuple):
+    cost: float
+    lanes: list[int]
 
 
 class Router:
     """A map's lane and block graphs. Neighbours are in map row order, which settles ties."""
 
     def __init__(self, road_map: Map) -> None:
-        self.map, self.shapes = road_map, Shapes(road_map)
+        self.map = road_map
+        self.shapes = Shapes(road_map)
         polygons = road_map.polygons
-        self._layer, self._block = polygons["layer"].copy(), polygons["block"].copy()
+        self._layer = polygons["layer"].copy()
+        self._block = polygons["block"].copy()
         self._bounds = polygons["bounds"].T.copy()
         self.index = {key: k for k, key in enumerate(zip(self._layer.tolist(), polygons["id"].tolist()))}
         self._lanes: dict[int, list[int]] = defaultdict(list)
@@ -65,6 +81,10 @@ class Router:
     def has_lanes(self) -> bool:
         spans = self.map.polygons["baseline"][self._layer == layer.LANE]
         return bool((spans[:, 1] > spans[:, 0]).any())
+
+    def indices(self, features: Sequence[Feature]) -> list[int]:
+        """Where the features that the map was built from lie in its polygons."""
+        return [self.index[feature.layer, feature.id] for feature in features]
 
     def lay_out(self, pose: Sequence[float], vehicle: Vehicle, block_ids: Sequence[int]) -> Layout:
         logged = list(dict.fromkeys(self._find_block(block_id) for block_id in block_ids))
@@ -90,13 +110,13 @@ class Router:
     def _in_square(self, x: float, y: float, radius_m: float, kinds: Sequence[int]) -> list[list[int]]:
         """For each of the layers, its polygons that meet the square."""
         left, bottom, right, top = self._bounds
-        found = np.flatnonzero((left <= x + radius_m) & (right >= x - radius_m))
-        found = found[(bottom[found] <= y + radius_m) & (top[found] >= y - radius_m)]
-        found = found[(self._layer[found, None] == kinds).any(axis=1)]
-        meets = (np.abs(self._bounds[:, found].T - (x, y, x, y)) <= radius_m).all(axis=1)
+        polygons = np.flatnonzero((left <= x + radius_m) & (right >= x - radius_m))
+        polygons = polygons[(bottom[polygons] <= y + radius_m) & (top[polygons] >= y - radius_m)]
+        polygons = polygons[(self._layer[polygons, None] == kinds).any(axis=1)]
+        meets = (np.abs(self._bounds[:, polygons].T - (x, y, x, y)) <= radius_m).all(axis=1)
         square = shapely.box(x - radius_m, y - radius_m, x + radius_m, y + radius_m)
-        meets[~meets] = shapely.intersects(square, self.shapes[found[~meets]])
-        return [found[meets & (self._layer[found] == kind)].tolist() for kind in kinds]
+        meets[~meets] = shapely.intersects(square, self.shapes[polygons[~meets]])
+        return [polygons[meets & (self._layer[polygons] == kind)].tolist() for kind in kinds]
 
     def nearby(self, centre: np.ndarray) -> list[int]:
         kinds = (*_BLOCKS, layer.INTERSECTION, layer.CARPARK)
@@ -112,34 +132,41 @@ class Router:
         return math.sqrt(squared[vertex]), abs(math.atan2(math.sin(error), math.cos(error)))
 
     def _nearest_block(self, x: float, y: float, kind: int) -> list[int]:
+        """The nearest block of that layer, or none if the map has none."""
         for radius_m in (10.0, 100.0, 1e3, 1e4, 1e8):
-            if found := self._in_square(x, y, radius_m, [kind])[0]:
-                distances_m = shapely.distance(shapely.Point(x, y), self.shapes[found])
+            (polygons,) = self._in_square(x, y, radius_m, [kind])
+            if polygons:
+                distances_m = shapely.distance(shapely.Point(x, y), self.shapes[polygons])
                 if distances_m.min() <= radius_m:
-                    return [found[distances_m.argmin()]]
+                    return [polygons[distances_m.argmin()]]
         return []
 
     def _ego_blocks(self, pose: Sequence[float], route: Collection[int]) -> tuple[int, list[int]]:
         """The block that the ego is in, and the others that it could be in."""
-        near = [block for found in self._in_square(pose[0], pose[1], 1.0, _BLOCKS) for block in found]
+        near = [block for of_layer in self._in_square(pose[0], pose[1], 1.0, _BLOCKS) for block in of_layer]
         near = near or [block for kind in _BLOCKS for block in self._nearest_block(pose[0], pose[1], kind)]
-        lanes = [(block, *self._nearest_vertex(lane, pose)) for block in near for lane in self._lanes[block]]
-        matching = [lane for lane in lanes if lane[1] < MATCH_M and lane[2] < MATCH_RAD]
-        if candidates := [lane for lane in matching if lane[0] in route] or matching:
-            near = [lane[0] for lane in candidates]
-        return min(candidates or lanes or [(near[0], 0.0, 0.0)], key=lambda lane: lane[1])[0], near
+        fits = [_LaneFit(block, *self._nearest_vertex(lane, pose)) for block in near for lane in self._lanes[block]]
+        if not fits:
+            return near[0], near
+        matching = [fit for fit in fits if fit.distance_m < MATCH_M and fit.heading_error_rad < MATCH_RAD]
+        candidates = [fit for fit in matching if fit.block in route] or matching
+        if candidates:
+            near = [fit.block for fit in candidates]
+        best = min(candidates or fits, key=lambda fit: fit.distance_m)
+        return best.block, near
 
     def _repair(self, pose: Sequence[float], route: list[int]) -> Sequence[int]:
+        """Join the route to the ego's block, bridge its gaps, and cut it where it loops."""
         ego_block, candidates = self._ego_blocks(pose, route)
         if ego_block not in route:
-            if path := self._search(route[0], tuple(candidates), False):
+            if path := self._search(route[0], tuple(candidates), forward=False):
                 route = [*path[:-1], *route]
-            elif path := self._search(ego_block, tuple(route[:3]), True):
+            elif path := self._search(ego_block, tuple(route[:3]), forward=True):
                 route = [*path, *route[route.index(path[-1]) + 1 :]]
         bridged = route[:1]
         for before, block in zip(route, route[1:]):
             if before not in self._previous[block]:
-                bridged += self._search(before, (block,), True)[1:-1]
+                bridged += self._search(before, (block,), forward=True)[1:-1]
             bridged.append(block)
         return self._cut(tuple(bridged))
 
@@ -150,9 +177,12 @@ class Router:
         queue entry to reach it, so each level is kept in order of both first and last occurrence.
         """
         neighbours = self._next if forward else self._previous
-        by_first, by_last, parents = [start], [start], list[dict[int, int]]()
+        by_first = [start]
+        by_last = [start]
+        parents: list[dict[int, int]] = []
         for _ in range(SEARCH_ON if forward else SEARCH_BACK):
-            if (goal := next((block for block in by_first if block in goals), None)) is not None:
+            goal = next((block for block in by_first if block in goals), None)
+            if goal is not None:
                 path = [goal]
                 for level in reversed(parents):
                     path.append(level[path[-1]])
@@ -173,9 +203,10 @@ class Router:
         return route
 
     def _starting_lane(self, pose: Sequence[float], vehicle: Vehicle, nearby: list[int], route: list[int]) -> int:
-        axle, seen = shapely.Point(pose[:2]), set(nearby)
+        axle = shapely.Point(pose[:2])
+        nearby_set = set(nearby)
         lanes = np.array(route)[(self._bounds[0, route] <= pose[0]) & (self._bounds[2, route] >= pose[0])]
-        under = [lane for lane in lanes[shapely.intersects(axle, self.shapes[lanes])].tolist() if lane in seen]
+        under = [lane for lane in lanes[shapely.intersects(axle, self.shapes[lanes])].tolist() if lane in nearby_set]
         if under:
             errors = {lane: self._nearest_vertex(lane, pose)[1] for lane in under}
             best = [lane for lane in under if errors[lane] == min(errors.values())]
@@ -185,18 +216,23 @@ class Router:
             return best[0]
         shapes = self.shapes[route]
         holding = shapely.contains_xy(shapes, *ego_centre(pose, vehicle)[:2])
-        return route[holding.argmax() if holding.any() else shapely.distance(shapes, ego_shape(pose, vehicle)).argmin()]
+        if holding.any():
+            return route[holding.argmax()]
+        return route[shapely.distance(shapes, ego_shape(pose, vehicle)).argmin()]
 
     def _cheapest_path(self, start: int, route: Collection[int], goal_block: int) -> list[int]:
         """Dijkstra without lane changes. If the goal is out of reach: the most hops, then the lowest cost."""
-        frontier, done = {start: (1.0, [start])}, dict[int, tuple[float, list[int]]]()
+        frontier = {start: _Way(1.0, [start])}
+        done: dict[int, _Way] = {}
         while frontier:
-            lane = min(frontier, key=lambda lane: frontier[lane][0])
-            cost, path = done[lane] = frontier.pop(lane)
+            lane = min(frontier, key=lambda lane: frontier[lane].cost)
+            way = done[lane] = frontier.pop(lane)
             if self._block[lane] == goal_block:
-                return path
+                return way.lanes
             for following in self._next[lane]:
-                total = cost + self._lengths_m[following]
-                if following in route and following not in done and total < frontier.get(following, (math.inf,))[0]:
-                    frontier[following] = (total, [*path, following])
-        return min(done.values(), key=lambda end: (-len(end[1]), end[0]))[1]
+                if following not in route or following in done:
+                    continue
+                cost = way.cost + self._lengths_m[following]
+                if following not in frontier or cost < frontier[following].cost:
+                    frontier[following] = _Way(cost, [*way.lanes, following])
+        return min(done.values(), key=lambda way: (-len(way.lanes), way.cost)).lanes

@@ -6,25 +6,34 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from world4scorer.errors import InputError
 from world4scorer.formats.bench2drive_clips import find_clips, town_of
 from world4scorer.formats.navsim_cache import CACHE_FILES
 from world4scorer.formats.navsim_splits import DEVKIT_CONFIG, Split, find_split, read_split, validation_logs
 from world4scorer.formats.nuplan_map import MAP_INDEX
-from world4scorer.jobs.files import read_document
+from world4scorer.jobs.files import read_typed
 from world4scorer.prepare.clips import clips_with_maps
 
 MARKER = "world4scorer.json"  # Left by data sets that only borrow the NAVSIM layout.
 MARKER_FORMAT, MARKER_VERSION = "generated data set", 1
 TOWN_SOURCE = "the built-in town"
-LOG, SYNTHETIC, CLIPS, SYNTHETIC_CLIP, CACHE = "log", "synthetic", "clips", "synthetic clip", "cache"
-CARLA_CLIP, CARLA_SOURCE = "CARLA clip", "Bench2Drive clips"
-_VALIDATION_STRIDE = 33  # Of Bench2Drive's clips, as in the paper.
+CARLA_SOURCE = "Bench2Drive clips"
+CACHE_SOURCE = "metric cache"
+
+# The kinds of unit.
+LOG = "log"
+SYNTHETIC = "synthetic"  # One second-stage scene.
+CLIPS = "clips"  # The first stage of the private test split.
+SYNTHETIC_CLIP = "synthetic clip"  # One clip of its second stage.
+CACHE = "cache"
+CARLA_CLIP = "CARLA clip"
+
+_VALIDATION_STRIDE = 33  # As in the paper, one in so many of Bench2Drive's clips is held out.
 _PRIVATE = "private"  # How the data splits without annotations begin.
 _LOGS, _ARCHIVED_LOGS = "navsim_logs", "meta_datas"
-_IN_CLIPS = "private_test_hard"  # v2's. That of v1 has ordinary logs.
+_IN_CLIPS = "private_test_hard"  # The private split of v2 comes in clips. That of v1 has ordinary logs.
 
 
 class Options(NamedTuple):
@@ -49,6 +58,18 @@ class Unit(NamedTuple):
     image_root: Path | None
     data_split: str
 
+    @property
+    def image_folder(self) -> str | None:
+        """`image_root`, as a store records it."""
+        return str(self.image_root) if self.image_root else None
+
+
+class _Marker(TypedDict):
+    """What `prepare` reads of a generated data set's MARKER."""
+
+    source: str
+    finished: bool
+
 
 class Source(NamedTuple):
     kind: str
@@ -65,20 +86,22 @@ def find_source(root: Path, options: Options) -> Source:
         raise InputError(
             f"{root} is not a folder. Give the NAVSIM data set's root, a folder of logs or clips, or a metric cache."
         )
-    # A link in a data set's navsim_logs belongs to that data set, unless it leads into another's.
-    given, root = Path(os.path.abspath(root)), root.resolve()  # noqa: PTH100 (it keeps links)
-    if any(_holds_splits(folder) and folder.name not in root.parts[-2:] for folder in (given, given.parent)):
-        root = given
+    root = _follow_links(root)
     if clips := find_clips(root):
         return _clip_source(root, clips, options)
     whole_split = _split(root, options)
     split = _narrowed(whole_split, options.logs)
-    if cached := sorted(folder for folder in root.glob("*/") if next(folder.glob(CACHE_FILES), None)):
-        kind, units, home = "metric cache", [Unit(CACHE, folder, None, "") for folder in cached], root
+    cached = sorted(folder for folder in root.glob("*/") if any(folder.glob(CACHE_FILES)))
+    if cached:
+        home = root
+        units = [Unit(CACHE, folder, None, "") for folder in cached]
+        kind = CACHE_SOURCE
     else:
         home, units = _log_units(root, split, options)
         kind = _origin(home)
-    by_name = {unit.path.name.removesuffix(".pkl"): unit for unit in reversed(units)}  # `mini` repeats other logs.
+
+    # The data split `mini` repeats logs of the others. The first unit of each name is kept.
+    by_name = {unit.path.name.removesuffix(".pkl"): unit for unit in reversed(units)}
     units = [unit for name, unit in sorted(by_name.items()) if split.logs is None or name in split.logs]
     missing = sorted((split.logs or set()) - by_name.keys())
     if missing and not (options.partial and units):
@@ -92,6 +115,16 @@ def find_source(root: Path, options: Options) -> Source:
     omits_logs = bool(options.logs) and (has_other_logs or whole_split.tokens is not None)
     maps = _maps(home, options, required=not cached)
     return Source(kind, units, split, maps, missing, options.partial, omits_logs)
+
+
+def _follow_links(root: Path) -> Path:
+    """A link in a data set's navsim_logs belongs to that data set, unless it leads into another's."""
+    given = Path(os.path.abspath(root))  # noqa: PTH100 (it keeps links)
+    resolved = root.resolve()
+    for folder in (given, given.parent):
+        if _holds_splits(folder) and folder.name not in resolved.parts[-2:]:
+            return given
+    return resolved
 
 
 def _clip_source(root: Path, clips: list[Path], options: Options) -> Source:
@@ -117,23 +150,25 @@ def _clip_source(root: Path, clips: list[Path], options: Options) -> Source:
 def _origin(home: Path) -> str:
     if not (home / MARKER).exists():
         return "logs in the NAVSIM layout"
-    marker = read_document(home / MARKER, MARKER_FORMAT, MARKER_VERSION)
-    if not marker.get("finished"):
+    marker = read_typed(home / MARKER, MARKER_FORMAT, MARKER_VERSION, _Marker)
+    if not marker["finished"]:
         raise InputError(f"{home} is unfinished. Run the same `w4s town` command again to resume it.")
-    return str(marker["source"])
+    return marker["source"]
 
 
 def _split(root: Path, options: Options) -> Split:
-    own = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
+    beside_data = [root / "config/train_test_split", *sorted(root.glob("*/config/train_test_split"))]
     devkit = [options.devkit / DEVKIT_CONFIG] if options.devkit else []
     if options.split:
-        return read_split(find_split(options.split, own + [config / "common/train_test_split" for config in devkit]))
-    return Split(validation_logs=validation_logs(own + [config / "training" for config in devkit]))
+        return read_split(
+            find_split(options.split, beside_data + [config / "common/train_test_split" for config in devkit])
+        )
+    return Split(validation_logs=validation_logs(beside_data + [config / "training" for config in devkit]))
 
 
 def _narrowed(split: Split, logs: Sequence[str]) -> Split:
-    if unknown := split.logs is not None and sorted(set(logs) - split.logs):
-        raise InputError(f"The split {split.name} has no log {unknown[0]}.")
+    if split.logs is not None and not split.logs.issuperset(logs):
+        raise InputError(f"The split {split.name} has no log {min(set(logs) - split.logs)}.")
     return replace(split, logs=frozenset(logs)) if logs else split
 
 
@@ -188,25 +223,27 @@ def _log_units(root: Path, split: Split, options: Options) -> tuple[Path, list[U
 
 
 def _synthetic_units(home: Path, split: Split, options: Options) -> list[Unit]:
-    private = (split.data_split or "").startswith(_PRIVATE)
-    kind, name = (SYNTHETIC_CLIP, "openscene_meta_datas") if private else (SYNTHETIC, "synthetic_scene_pickles")
-    found = [options.synthetic] if options.synthetic else [path.parent for path in home.glob(f"*/{name}")]
+    data_split = split.data_split or ""
+    if data_split.startswith(_PRIVATE):
+        kind, subfolder = SYNTHETIC_CLIP, "openscene_meta_datas"
+    else:
+        kind, subfolder = SYNTHETIC, "synthetic_scene_pickles"
+    folders = [options.synthetic] if options.synthetic else [path.parent for path in home.glob(f"*/{subfolder}")]
     # Another split's folder is harmless: none of its scenes is listed, and the missing ones are reported.
-    found = [folder for folder in found if folder.name == split.name] or found
-    if len(found) != 1 or not (found[0] / name).is_dir():
+    folders = [folder for folder in folders if folder.name == split.name] or folders
+    if len(folders) != 1 or not (folders[0] / subfolder).is_dir():
         raise InputError(
-            f"The split {split.name} has synthetic scenes. Name the folder that holds {name}/ with --synthetic."
+            f"The split {split.name} has synthetic scenes. Name the folder that holds {subfolder}/ with --synthetic."
         )
-    images = None if options.draw_cameras else (found[0] / "sensor_blobs").absolute()
-    return [Unit(kind, path, images, split.data_split or "") for path in sorted((found[0] / name).glob("[!.]*.pkl"))]
+    images = None if options.draw_cameras else (folders[0] / "sensor_blobs").absolute()
+    return [Unit(kind, path, images, data_split) for path in _log_files(folders[0] / subfolder)]
 
 
 def _maps(home: Path, options: Options, required: bool) -> Path | None:
-    places = (
-        [options.maps]
-        if options.maps
-        else [*(up / "maps" for up in (home, *list(home.parents)[:2])), options.default_maps]
-    )
+    places: list[Path | None] = [options.maps]
+    if not options.maps:
+        nearby = [home, *list(home.parents)[:2]]
+        places = [*(folder / "maps" for folder in nearby), options.default_maps]
     for place in places:
         if place and (place / MAP_INDEX).is_file():
             return place.resolve()

@@ -11,21 +11,21 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Caveats:
-    """The default has none."""
+    """The caveats of one score. By default there are none."""
 
-    missing_scenes: int = 0  # Asked for, and not in the score.
+    missing_scenes: int = 0  # Scenes that were asked for, and are not in the score.
     missing_logs: int = 0
     subset: bool = False  # Only some of a split's scenes were asked for.
     seen_in_training: int = 0  # Scenes of logs that the planner trained or validated on.
-    unfinished: bool = False  # The planner's training.
-    photographs: bool = False  # Shown to a planner that was trained on drawn cameras.
+    unfinished: bool = False  # The planner has not finished training.
+    photographs: bool = False  # Photographs were shown to a planner that was trained on drawn cameras.
     no_extended_comfort: bool = False
     derived_headings: bool = False
     doubted_convention: str = ""  # Why the plans look wrong, where the user insisted on them.
 
     @classmethod
     def of_source(cls, source: Mapping[str, Any], left_out: int = 0) -> Caveats:
-        """Those of a store's `source`, when `left_out` of the store's own scenes are not in the score."""
+        """The caveats of a store's `source`, when `left_out` of the store's own scenes are not in the score."""
         return cls(
             missing_scenes=source.get("missing_scenes", 0) + left_out,
             missing_logs=source.get("missing_logs", 0),
@@ -34,7 +34,7 @@ class Caveats:
 
     @classmethod
     def of_result(cls, result: Mapping[str, Any]) -> Caveats:
-        """Those of a saved result. Release 0.1 spread them over other entries than "caveats"."""
+        """The caveats of a saved result. Release 0.1 spread them over other entries than "caveats"."""
         if "caveats" in result:
             return cls.from_json(result["caveats"])
         of_scenes = cls.of_source(result.get("source", {}), result.get("left_out", 0))
@@ -51,12 +51,12 @@ class Caveats:
                 raise ValueError(f"it has the caveat {name} = {value!r}, which this release does not know")
         return cls(**saved)
 
-    def to_json(self) -> dict[str, Any]:
-        """Only the caveats that hold."""
+    def to_json(self) -> dict[str, int | str]:
+        """Only the caveats that hold, by the names of their fields."""
         return {name: value for name, value in asdict(self).items() if value}
 
     def __or__(self, other: Caveats) -> Caveats:
-        """Those of both. Two counts are of the same scenes, so the larger one stands."""
+        """The caveats of both. Two counts are of the same scenes, so the larger one stands."""
         return Caveats(**{name: max(value, getattr(other, name)) for name, value in asdict(self).items()})
 
     @property
@@ -66,7 +66,7 @@ class Caveats:
 
     @property
     def of_planner(self) -> Caveats:
-        """Those that stay with the plans, whichever scenes they are scored on."""
+        """The caveats that stay with the plans, whichever scenes they are scored on."""
         return replace(self, missing_scenes=0, missing_logs=0, subset=False, no_extended_comfort=False)
 
     def lines(self) -> list[str]:
@@ -79,18 +79,20 @@ NO_CAVEATS = Caveats()
 
 def planner_caveats(evaluation: Mapping[str, Any]) -> dict[str, Caveats]:
     """All that hold for each planner of an evaluation's `results.json`: of the scenes, its own, and its scores'."""
-    found = {}
+    caveats = {}
     for name, entry in evaluation["planners"].items():
         results = [evaluation, entry, *entry["details"].values()]
-        found[name] = reduce(or_, map(Caveats.of_result, results))
-    return found
+        caveats[name] = reduce(or_, map(Caveats.of_result, results))
+    return caveats
 
 
 def evaluation_lines(evaluation: Mapping[str, Any]) -> list[str]:
     """The caveats that all its planners share, and then each one's own after its name."""
     lines = {name: caveats.lines() for name, caveats in planner_caveats(evaluation).items()}
-    shared = [line for line in next(iter(lines.values())) if all(line in own for own in lines.values())]
-    return shared + [f"{name}: {line}" for name, own in lines.items() for line in own if line not in shared]
+    first_planner = next(iter(lines))
+    shared = [line for line in lines[first_planner] if all(line in lines[name] for name in lines)]
+    individual = [f"{name}: {line}" for name in lines for line in lines[name] if line not in shared]
+    return shared + individual
 
 
 def unused_lines(source: Mapping[str, Any]) -> list[str]:

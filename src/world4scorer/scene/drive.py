@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from world4scorer.scene.log import BICYCLE, BOX, CAMERA, EGO
-from world4scorer.scene.observation import CAMERAS, Vehicle
+from world4scorer.scene.observation import CAMERAS, COMMANDS, Vehicle
+
+
+class Annotations(NamedTuple):
+    """The other road users in one frame."""
+
+    boxes: np.ndarray  # BOX
+    tracks: list[str]  # Each box's name.
 
 
 class Frame(NamedTuple):
@@ -17,7 +24,7 @@ class Frame(NamedTuple):
     time_us: int
     pose: Sequence[float]
     motion: Sequence[float] = (0.0, 0.0, 0.0, 0.0)
-    command: int = 3
+    command: int = COMMANDS.index("unknown")
     boxes: np.ndarray = np.empty(0, BOX)  # `track` is not yet set.
     tracks: Sequence[str] = ()
     lights: Sequence[tuple[int, bool]] = ()  # A lane connector's id, and whether it is red.
@@ -25,7 +32,7 @@ class Frame(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The spans of SCENE, as indices of map polygons."""
+    """The map polygons that matter to one scene, by their indices. SCENE describes the four lists."""
 
     nearby: Sequence[int]
     route: Sequence[int]
@@ -61,8 +68,10 @@ def make_boxes(poses: np.ndarray, sizes_m: np.ndarray, velocity_mps: np.ndarray,
     if not (np.isfinite(poses).all() and np.isfinite(sizes_m).all()):
         raise ValueError("a box has a position or size that is not finite")
     boxes = np.zeros(len(poses), BOX)
-    boxes["pose"], boxes["kind"] = poses, kinds
+    boxes["pose"] = poses
+    boxes["kind"] = kinds
     boxes["length_m"], boxes["width_m"] = sizes_m[:, 0], sizes_m[:, 1]
     boxes["height_cm"] = np.clip(sizes_m[:, 2] * 100 + 0.5, 0, 60_000)
-    boxes["velocity_mps"] = np.where(((boxes["kind"] <= BICYCLE) | (boxes["kind"] == EGO))[:, None], velocity_mps, 0.0)
+    can_move = (boxes["kind"] <= BICYCLE) | (boxes["kind"] == EGO)
+    boxes["velocity_mps"] = np.where(can_move[:, None], velocity_mps, 0.0)
     return boxes

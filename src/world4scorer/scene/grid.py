@@ -99,6 +99,7 @@ def index_map(polygons: np.ndarray, vertices: np.ndarray, baselines: np.ndarray)
     squares = (vertices - origin) / SQUARE_M
     _rasterise_map(squares, windows, inside, crossed, counts, np.empty(0, np.int32))
 
+    # Each cell that a polygon touches becomes an entry. The entries are sorted by tile, and then by cell.
     used = np.flatnonzero(inside | crossed)
     polygon = np.searchsorted(starts, used, side="right") - 1
     row, column = np.divmod(used - starts[polygon], shape[polygon, 0])
@@ -115,6 +116,8 @@ def index_map(polygons: np.ndarray, vertices: np.ndarray, baselines: np.ndarray)
     entries = np.zeros(len(used), ENTRY)
     entries["inside"], entries["crossed"] = inside[used], crossed[used]
     entries["polygon"], entries["layer"] = polygon, indexed["layer"][polygon]
+
+    # The first pass has counted each entry's edges. The second lists them, with `counts` as the cursors.
     stops = np.cumsum(counts[used])
     entries["edges"] = np.column_stack([stops - counts[used], stops])
     edges = np.zeros(stops[-1], np.int32)

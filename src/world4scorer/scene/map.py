@@ -33,8 +33,8 @@ POLYGON = np.dtype(
         ("layer", "<i4"),
         # Indices of other polygons, or -1:
         ("block", "<i4"),  # The roadblock of a lane, or the roadblock connector of a lane connector.
-        ("before", "<i4"),  # The lane or roadblock that a connector leaves,
-        ("after", "<i4"),  # and the one it enters.
+        ("before", "<i4"),  # The lane or roadblock that a connector leaves.
+        ("after", "<i4"),  # The lane or roadblock that it enters.
     ],
     align=True,
 )
@@ -84,7 +84,7 @@ def nearest_vertex(line: np.ndarray, pose: np.ndarray) -> int:
 
 
 def point_at(line: np.ndarray, arc_m: ArrayLike) -> np.ndarray:
-    """The points (..., 2) at arc lengths (...) of a line. Beyond either end, the end's own."""
+    """The points (..., 2) at arc lengths (...) of a line. An arc length beyond an end gives that end."""
     return _interpolate(line, arc_m, (X, Y))
 
 

@@ -48,8 +48,17 @@ def build_map(features: Sequence[Feature]) -> Map:
     for name in ("layer", "id", "speed_limit_mps"):
         polygons[name] = [getattr(feature, name) for feature in features]
     for name, layers in (("block", _BLOCK_LAYER), ("before", _END_LAYER), ("after", _END_LAYER)):
-        polygons[name] = [index.get((layers.get(f.layer, -1), getattr(f, name)), -1) for f in features]
+        links = [(layers.get(feature.layer, -1), getattr(feature, name)) for feature in features]
+        polygons[name] = [index.get(link, -1) for link in links]
 
+    vertices = _outline_polygons(features, polygons)
+    lines = [_measure(feature) for feature in features]
+    polygons["baseline"] = spans([len(line) for line in lines])
+    return index_map(polygons, vertices, np.concatenate(lines))
+
+
+def _outline_polygons(features: Sequence[Feature], polygons: np.ndarray) -> np.ndarray:
+    """Return `Map.vertices`, and fill in the polygons' spans of them and their bounds."""
     shapes = np.array([feature.shape for feature in features], dtype=object)
     parts, part_owner = shapely.get_parts(shapes, return_index=True)
     rings, ring_part = shapely.get_rings(parts, return_index=True)
@@ -58,21 +67,25 @@ def build_map(features: Sequence[Feature]) -> Map:
         raise InputError("The map has no road, or has coordinates that are not finite.")
     ring_owner = part_owner[ring_part]
     point_owner = ring_owner[point_ring]
+
+    # A row of NaN goes before each of a polygon's rings but its first.
     later_rings = np.flatnonzero(ring_owner[1:] == ring_owner[:-1]) + 1
     breaks = np.searchsorted(point_ring, later_rings)
     owners = np.concatenate([point_owner, ring_owner[later_rings]])
     polygons["vertices"] = spans(np.bincount(owners, minlength=len(features)).tolist())
     polygons["bounds"] = shapely.bounds(shapes)
-    # Those bounds are of the outlines, and the index is drawn within them.
-    limits = polygons["bounds"][point_owner]
-    for position in point_owner[((points < limits[:, :2]) | (points > limits[:, 2:])).any(axis=1)]:
-        raise InputError(f"The map's {LAYERS[features[position].layer]} {features[position].id} has a hole outside it.")
-    for position in np.flatnonzero(np.isnan(polygons["bounds"][:, 0]) & (polygons["layer"] != CENTERLINE)):
-        raise InputError(f"The map's {LAYERS[features[position].layer]} {features[position].id} has no polygon.")
 
-    lines = [_measure(feature) for feature in features]
-    polygons["baseline"] = spans([len(line) for line in lines])
-    return index_map(polygons, np.insert(points, breaks, np.nan, axis=0), np.concatenate(lines))
+    # The bounds cover only the outlines, and the index is drawn within them.
+    limits = polygons["bounds"][point_owner]
+    is_outside = ((points < limits[:, :2]) | (points > limits[:, 2:])).any(axis=1)
+    if is_outside.any():
+        feature = features[point_owner[is_outside.argmax()]]
+        raise InputError(f"The map's {LAYERS[feature.layer]} {feature.id} has a hole outside it.")
+    is_empty = np.isnan(polygons["bounds"][:, 0]) & (polygons["layer"] != CENTERLINE)
+    if is_empty.any():
+        feature = features[is_empty.argmax()]
+        raise InputError(f"The map's {LAYERS[feature.layer]} {feature.id} has no polygon.")
+    return np.insert(points, breaks, np.nan, axis=0)
 
 
 def blank_map() -> Map:
@@ -87,7 +100,8 @@ def _measure(feature: Feature) -> np.ndarray:
         return np.empty((0, 4))
     if len(line) < 2 or not np.isfinite(line).all():
         raise InputError(f"The line of the map's {LAYERS[feature.layer]} {feature.id} needs two or more finite points.")
-    return measure_line(line[:, :2], line[:, 2] if line.shape[1] > 2 else None)
+    heading_rad = line[:, 2] if line.shape[1] > 2 else None
+    return measure_line(line[:, :2], heading_rad)
 
 
 class Shapes:

@@ -14,7 +14,13 @@ CAMERAS = ("front", "back", "left", "right")
 COMMANDS = ("left", "straight", "right", "unknown")
 NO_TIME = -1  # The `time_us` of an ego state that was given none.
 LATEST_US = 10**17  # Some 3,000 years. A later time is a date in nanoseconds.
-STATUS_WIDTH, STATUS_VELOCITY = 11, 3  # Of `Observation.status`, and where it has vx.
+# The columns of `Observation.status`. The last two are there only for a planner that takes a route point.
+_STATUS = ("x", "y", "heading", "vx", "vy", "ax", "ay", *COMMANDS, "route x", "route y")
+STATUS_WIDTH = _STATUS.index("route x")
+STATUS_VELOCITY = _STATUS.index("vx")
+# In a mirror, the two turn commands change places and whatever points left changes its sign.
+_MIRRORED_COLUMNS = [_STATUS.index({"left": "right", "right": "left"}.get(name, name)) for name in _STATUS]
+_MIRRORED_SIGNS = [-1 if name in ("y", "heading", "vy", "ay", "route y") else 1 for name in _STATUS]
 
 
 class Vehicle(NamedTuple):
@@ -70,8 +76,11 @@ class Observation:
                 "This planner was trained with a route point, and the observation has none. Give it `route_point_m`; "
                 "for a scene, call w4s.observe(scene, route_point_m=planner.settings.recipe.route_point_m)."
             )
-        point = self.route_point_m if routed and self.route_point_m is not None else ()
-        values = np.array([0, 0, 0, *self.ego[:4], *(self.command == name for name in COMMANDS), *point], np.float32)
+        pose = (0.0, 0.0, 0.0)
+        motion = self.ego[:4]  # vx, vy, ax and ay.
+        command = [self.command == name for name in COMMANDS]
+        route_point = self.route_point_m if routed and self.route_point_m is not None else ()
+        values = np.array([*pose, *motion, *command, *route_point], np.float32)
         if not np.isfinite(values).all():
             raise InputError(f"The observation's ego state or route point is not finite: {self.ego}.")
         return values
@@ -80,5 +89,5 @@ class Observation:
 def mirror_status(status: np.ndarray) -> np.ndarray:
     """Statuses (n, 11 or 13) with left and right exchanged."""
     width = status.shape[1]
-    signs = np.array([1, -1, -1, 1, -1, 1, -1, 1, 1, 1, 1, 1, -1], status.dtype)
-    return status[:, [0, 1, 2, 3, 4, 5, 6, 9, 8, 7, 10, 11, 12][:width]] * signs[:width]
+    signs = np.array(_MIRRORED_SIGNS[:width], status.dtype)
+    return status[:, _MIRRORED_COLUMNS[:width]] * signs

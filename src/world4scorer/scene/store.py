@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shutil
 import uuid
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 from world4scorer.errors import InputError
-from world4scorer.jobs.files import digest, read_document, write_document
+from world4scorer.jobs.files import checksum, digest, read_document, read_typed
 from world4scorer.jobs.outputs import JobRecord, Kind, open_output
 from world4scorer.scene.log import LOG_DTYPES, Log
 from world4scorer.scene.map import MAP_DTYPES, Map
 from world4scorer.scene.scene import Scene
-from world4scorer.scene.tables import Table, checksum, write_table
+from world4scorer.scene.selection import data_split_of, inherited_info
+from world4scorer.scene.store_index import (
+    FORMAT,
+    INDEX,
+    VERSION,
+    ImageRoot,
+    LogEntry,
+    StoreInfo,
+    StoreSource,
+    checksum_entries,
+    read_index,
+    write_index,
+)
+from world4scorer.scene.store_index import group_tokens as group_tokens
+from world4scorer.scene.tables import Table, write_table
 
-FORMAT, VERSION = "scene store", 1
-INDEX = "store.json"
 _MADE_HERE = ".made"  # `.arrays-X.made` tells our folder `arrays-X` from a user's of a like name.
-
-
-class LogEntry(NamedTuple):
-    """What `store.json` says of one stored log. A synthetic scene is stored as a log of its own."""
-
-    name: str
-    map: int
-    tokens: list[str | None]  # One per row of Log.scenes; None for a row that the store leaves out.
-    image_root: str | None
-    split: str = ""  # The data split that it came from: trainval, test, ...
-
-
-def _checksum(entries: Sequence[LogEntry]) -> int:
-    """Of what ties tokens and maps to the tables' records. Kernels trust a log's indices into its map."""
-    return zlib.crc32(json.dumps([(entry.map, entry.tokens) for entry in entries]).encode())
 
 
 class SceneStore(Mapping[str, Scene]):
@@ -46,15 +41,10 @@ class SceneStore(Mapping[str, Scene]):
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        self.info = read_document(self.path / INDEX, FORMAT, VERSION, ("source.kind", "source.cameras"))
-        try:
-            self.logs = [LogEntry(**entry) for entry in self.info.pop("logs")]
-            arrays = self.path / self.info["arrays"]
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{self.path / INDEX} is damaged ({error}). Prepare the scenes again.") from error
-        if self.info.get("checksum") not in (None, _checksum(self.logs)):
-            raise InputError(f"{self.path / INDEX} is damaged: its checksum is wrong. Prepare the scenes again.")
-        self._logs, self._maps = Table(arrays, "logs", Log, LOG_DTYPES), Table(arrays, "maps", Map, MAP_DTYPES)
+        self.info, self.logs = read_index(self.path)
+        arrays = self.path / self.info["arrays"]
+        self._logs = Table(arrays, "logs", Log, LOG_DTYPES)
+        self._maps = Table(arrays, "maps", Map, MAP_DTYPES)
         self._roots = {entry.image_root: Path(entry.image_root) for entry in self.logs if entry.image_root}
         self._rows = {
             token: (position, row)
@@ -64,7 +54,7 @@ class SceneStore(Mapping[str, Scene]):
         }
 
     @property
-    def source(self) -> dict[str, Any]:
+    def source(self) -> StoreSource:
         """Where the scenes came from. Every result repeats it."""
         return self.info["source"]
 
@@ -81,7 +71,7 @@ class SceneStore(Mapping[str, Scene]):
 
     @property
     def files(self) -> list[Path]:
-        """What it reads, but for the pictures."""
+        """The paths that the store reads, other than the pictures."""
         return [self.path / INDEX, self.path / self.info["arrays"]]
 
     @property
@@ -91,7 +81,8 @@ class SceneStore(Mapping[str, Scene]):
 
     @property
     def has_second_stage(self) -> bool:
-        return self[next(reversed(self._rows))].synthetic  # Synthetic scenes come last.
+        last_token = next(reversed(self._rows))  # Synthetic scenes come last.
+        return self[last_token].synthetic
 
     def entry(self, token: str) -> LogEntry:
         return self.logs[self._rows[token][0]]
@@ -118,23 +109,26 @@ class SceneStore(Mapping[str, Scene]):
         return f"SceneStore({str(self.path)!r}, {len(self)} scenes)"
 
 
+class _VisitOfRelease01(TypedDict):
+    job: dict[str, Any]
+
+
 def _read_release_0_1(folder: Path) -> JobRecord | None:
     """`prepare` recorded its job in the store, `visit` beside it, and `save_scenes` nowhere."""
     finished = (folder / INDEX).exists()
     if (folder / ".visit.json").exists():
-        job = read_document(folder / ".visit.json", "visit", 1, ["job"])["job"]
+        job = read_typed(folder / ".visit.json", "visit", 1, _VisitOfRelease01)["job"]
         return JobRecord({**job, "town_version": 1}, [INDEX, ".routes", ".visit.json"], finished)
     if finished:
-        return JobRecord({"source files": read_document(folder / INDEX, FORMAT, VERSION).get("files")}, [INDEX], True)
-    return JobRecord(None, [], False) if any(folder.glob(".parts-*")) else None
+        fingerprint = read_document(folder / INDEX, FORMAT, VERSION).get("files")
+        return JobRecord({"source files": fingerprint}, [INDEX], finished=True)
+    if any(folder.glob(".parts-*")):
+        return JobRecord(None, [], finished=False)
+    return None
 
 
-# Its arrays are left to `write_store`, and so is an earlier index, which serves until the new store is whole.
+# `write_store` itself replaces an earlier store's arrays and index, which serve until the new store is whole.
 STORE = Kind(FORMAT, "scenes", _read_release_0_1)
-
-
-def group_tokens(group: Any) -> set[str]:
-    return {*group[:2], *(token for pair in group[2] for token in pair)}
 
 
 def open_scenes(path: str | PathLike[str]) -> SceneStore:
@@ -147,22 +141,14 @@ def write_store(
     entries: Sequence[LogEntry],
     logs: Callable[[], Iterable[Log]],
     maps: Callable[[], Iterable[Map]],
-    info: dict[str, Any],
+    info: StoreInfo,
 ) -> None:
     """Write a store, or replace one. Replacing `store.json` is the only step that readers can see."""
-    seen: dict[str, str] = {}
-    for entry in entries:
-        for token in filter(None, entry.tokens):
-            if token in seen:
-                raise InputError(f"Two scenes have the token {token}, in logs {seen[token]} and {entry.name}.")
-            seen[token] = entry.name
-    with suppress(InputError):  # Release 0.1 did not mark its arrays.
-        earlier = read_document(path / INDEX, FORMAT, VERSION, ["arrays"])["arrays"]
-        if re.fullmatch("arrays-[0-9a-f]{8}", str(earlier)):
-            (path / f".{earlier}{_MADE_HERE}").touch()
+    _check_tokens_differ(entries)
+    _mark_earlier_arrays(path)
     arrays = path / f"arrays-{uuid.uuid4().hex[:8]}"
     path.mkdir(parents=True, exist_ok=True)
-    (path / f".{arrays.name}{_MADE_HERE}").touch()
+    _mark_as_ours(arrays)
     arrays.mkdir()
     try:
         write_table(arrays, "logs", Log._fields, logs)
@@ -170,73 +156,84 @@ def write_store(
     except BaseException:
         shutil.rmtree(arrays)
         raise
-    content = {**info, "arrays": arrays.name, "checksum": _checksum(entries)}
-    write_document(path / INDEX, FORMAT, VERSION, {**content, "logs": [entry._asdict() for entry in entries]})
-    for mark in list(path.glob(f".arrays-*{_MADE_HERE}")):
-        if (name := mark.stem[1:]) != arrays.name:
-            shutil.rmtree(path / name, ignore_errors=True)
+    write_index(path, {**info, "arrays": arrays.name, "checksum": checksum_entries(entries)}, entries)
+    _remove_other_arrays(arrays)
+
+
+def _check_tokens_differ(entries: Sequence[LogEntry]) -> None:
+    log_of: dict[str, str] = {}
+    for entry in entries:
+        for token in filter(None, entry.tokens):
+            if token in log_of:
+                raise InputError(f"Two scenes have the token {token}, in logs {log_of[token]} and {entry.name}.")
+            log_of[token] = entry.name
+
+
+def _mark_as_ours(arrays: Path) -> None:
+    arrays.with_name(f".{arrays.name}{_MADE_HERE}").touch()
+
+
+def _mark_earlier_arrays(path: Path) -> None:
+    """Release 0.1 did not mark its arrays, so they are known by the index that names them."""
+    with suppress(InputError):
+        name = str(read_document(path / INDEX, FORMAT, VERSION).get("arrays"))
+        if re.fullmatch("arrays-[0-9a-f]{8}", name):
+            _mark_as_ours(path / name)
+
+
+def _remove_other_arrays(arrays: Path) -> None:
+    for mark in list(arrays.parent.glob(f".arrays-*{_MADE_HERE}")):
+        name = mark.stem.removeprefix(".")
+        if name != arrays.name:
+            shutil.rmtree(arrays.parent / name, ignore_errors=True)
             mark.unlink()
 
 
-def relink_store(store: SceneStore, moved: Mapping[Any, Any], info: dict[str, Any]) -> None:
-    """Point a store to the new places of its image folders, given by data split and old place."""
-    logs = [entry._replace(image_root=moved[entry.split, entry.image_root])._asdict() for entry in store.logs]
-    write_document(store.path / INDEX, FORMAT, VERSION, {**store.info, **info, "logs": logs})
+def relink_store(store: SceneStore, image_roots: list[ImageRoot]) -> None:
+    """Point a prepared store to the new places of its image folders, given in the order of its own `image_roots`."""
+    moved = {(split, old): new for (split, old), (_, new) in zip(store.info["image_roots"], image_roots)}
+    entries = [entry._replace(image_root=moved[entry.split, entry.image_root]) for entry in store.logs]
+    write_index(store.path, {**store.info, "image_roots": image_roots}, entries)
 
 
-def join_stores(parts: Sequence[Path], path: Path, source: dict[str, Any]) -> None:
+def join_stores(parts: Sequence[Path], path: Path, source: StoreSource) -> None:
     """Write the scenes of several stores as one. Only one part is open at a time, so there may be thousands."""
-    entries, maps = list[LogEntry](), list[int]()
+    entries: list[LogEntry] = []
+    map_counts: list[int] = []
     for part in parts:
-        logs, first = SceneStore(part).logs, sum(maps)
-        entries += [entry._replace(map=entry.map + first) for entry in logs]
-        maps.append(max(entry.map for entry in logs) + 1)
+        logs = SceneStore(part).logs
+        first_map = sum(map_counts)
+        entries += [entry._replace(map=first_map + entry.map) for entry in logs]
+        map_counts.append(max(entry.map for entry in logs) + 1)
 
     def all_logs() -> Iterator[Log]:
         for store in map(SceneStore, parts):
             yield from (store._logs[k] for k in range(len(store.logs)))
 
     def all_maps() -> Iterator[Map]:
-        for store, count in zip(map(SceneStore, parts), maps):
+        for store, count in zip(map(SceneStore, parts), map_counts):
             yield from (store._maps[k] for k in range(count))
 
     write_store(path, entries, all_logs, all_maps, {"source": source})
 
 
-def _data_split(scene: Scene) -> str:
-    """A stored scene may have been given another token, and is then known by its log."""
-    if scene.store is None:
-        return ""
-    if scene.token in scene.store:
-        return scene.store.entry(scene.token).split
-    return next((entry.split for entry in scene.store.logs if entry.name == scene.log_name), "")
+class _DistinctMaps:
+    """Numbers maps by their content, so that each is stored once."""
 
+    def __init__(self) -> None:
+        self.maps: list[Map] = []
+        self.positions: dict[tuple[int, int], int] = {}  # By a map's checksum and its number of vertices.
+        self._by_identity: dict[int, int] = {}  # Many scenes share one map object, which is checksummed only once.
 
-def _inherited_info(scenes: Sequence[Scene]) -> dict[str, Any]:
-    """What the stores of these scenes say that still holds of them."""
-    stores = list({scene.store.path: scene.store for scene in scenes if scene.store is not None}.values())
-    tokens = {scene.token for scene in scenes}
-    kinds = {scene.store.source["kind"] if scene.store is not None else "own data" for scene in scenes}
-    cameras = "files" if all(scene.image_root for scene in scenes) else "drawn"
-    if any(store.source["cameras"] == "none" for store in stores):
-        cameras = "none"
-    source: dict[str, Any] = {"kind": " and ".join(sorted(kinds)), "cameras": cameras}
-    if len(stores) == 1 and tokens <= stores[0].keys():
-        source = {**stores[0].source, **source}
-    for count in ("missing_scenes", "missing_logs"):
-        if total := sum(store.source.get(count, 0) for store in stores):
-            source[count] = total
-    for store in stores:
-        if store.source.get("subset") or (store.source.get("split") and not tokens >= store.keys()):
-            source["subset"] = True
-
-    groups = [group for store in stores for group in store.groups]
-    whole_groups = [group for group in groups if group_tokens(group) <= tokens]
-    if groups and not whole_groups and len({scene.synthetic for scene in scenes}) == 2:
-        raise InputError("These scenes are of both stages but make no whole two-stage group. Select whole groups.")
-    logs = {scene.log_name for scene in scenes}
-    validation = {log for store in stores for log in store.info.get("validation_logs", ()) if log in logs}
-    return {"source": source, "validation_logs": sorted(validation), "groups": whole_groups}
+    def add(self, road_map: Map) -> int:
+        """The map's position in `maps`."""
+        if id(road_map) not in self._by_identity:
+            content = (checksum(road_map), len(road_map.vertices))
+            if content not in self.positions:
+                self.positions[content] = len(self.maps)
+                self.maps.append(road_map)
+            self._by_identity[id(road_map)] = self.positions[content]
+        return self._by_identity[id(road_map)]
 
 
 def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: bool = False) -> SceneStore:
@@ -244,23 +241,24 @@ def save_scenes(scenes: Iterable[Scene], path: str | PathLike[str], overwrite: b
 
     A selection keeps its source, caveats, data splits, validation logs and whole two-stage groups.
     """
+    path = Path(path)
     scenes = sorted(scenes, key=lambda scene: (scene.synthetic, scene.log_name, scene.ego.time_us))
-    path, entries, logs = Path(path), list[LogEntry](), list[Log]()
-    maps: dict[tuple[int, int], tuple[int, Map]] = {}  # By content.
-    keys: dict[int, tuple[int, int]] = {}
+    if not scenes:
+        raise InputError("There are no scenes to save.")
+
+    entries: list[LogEntry] = []
+    logs: list[Log] = []
+    distinct = _DistinctMaps()
     for scene in scenes:
         if not logs or logs[-1] is not scene.log:
-            if id(scene.map) not in keys:
-                keys[id(scene.map)] = checksum(scene.map), len(scene.map.vertices)
-            position, _ = maps.setdefault(keys[id(scene.map)], (len(maps), scene.map))
-            root = str(scene.image_root) if scene.image_root else None
-            entries.append(LogEntry(scene.log_name, position, [None] * len(scene.log.scenes), root, _data_split(scene)))
+            image_root = str(scene.image_root) if scene.image_root else None
+            tokens: list[str | None] = [None] * len(scene.log.scenes)
+            entries.append(LogEntry(scene.log_name, distinct.add(scene.map), tokens, image_root, data_split_of(scene)))
             logs.append(scene.log)
         entries[-1].tokens[scene.index] = scene.token
-    if not entries:
-        raise InputError("There are no scenes to save.")
-    info = _inherited_info(scenes)
-    job = {"scenes": digest(entries, list(map(checksum, logs)), list(maps), info)}
+
+    info = inherited_info(scenes)
+    job = {"scenes": digest(entries, list(map(checksum, logs)), list(distinct.positions), info)}
     with open_output(path, STORE, job, [INDEX], overwrite, keep=[INDEX]):
-        write_store(path, entries, lambda: logs, lambda: [road_map for _, road_map in maps.values()], info)
+        write_store(path, entries, lambda: logs, lambda: distinct.maps, info)
     return SceneStore(path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,14 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from world4scorer.errors import NPY_ERRORS, InputError
-from world4scorer.jobs.files import sync
-
-
-def checksum(arrays: Iterable[np.ndarray]) -> int:
-    value = 0
-    for array in arrays:
-        value = zlib.crc32(array, value)  # type: ignore[arg-type]
-    return value
+from world4scorer.jobs.files import checksum, sync
 
 
 def write_table(folder: Path, name: str, fields: Sequence[str], records: Callable[[], Iterable[Any]]) -> None:
@@ -28,9 +20,11 @@ def write_table(folder: Path, name: str, fields: Sequence[str], records: Callabl
     for record in records():
         rows.append([*map(len, record), checksum(record)])
     index = np.array(rows, dtype="<i8")
-    index[:, :-1] = index[:, :-1].cumsum(axis=0)  # Where each record stops in each field; then its checksum.
+    # A row of the index says where its record stops in each field, and ends with the record's checksum.
+    index[:, :-1] = index[:, :-1].cumsum(axis=0)
     with ExitStack() as stack:
         files: list[BinaryIO] = []
+        # The last record gives each field's type and shape.
         for field, array, length in zip(fields, record, index[-1].tolist()):
             files.append(stack.enter_context((folder / f"{name}.{field}.npy").open("wb")))
             shape = (length, *array.shape[1:])
@@ -49,7 +43,8 @@ class Table:
     """Reads what `write_table` wrote. A record is checked when first used, since kernels trust its indices."""
 
     def __init__(self, folder: Path, name: str, kind: Any, dtypes: Sequence[np.dtype]) -> None:
-        self._where, self._kind = f"{folder / name}.*.npy", kind
+        self._where = f"{folder / name}.*.npy"
+        self._kind = kind
         try:
             index = np.load(folder / f"{name}.index.npy")
             # Copy-on-write maps are writable, so one compiled kernel serves stored and fresh arrays alike.
@@ -68,7 +63,7 @@ class Table:
             if not 0 <= position < len(self._index) - 1:
                 raise self._damaged(f"it has no record {position}")
             starts, stops = self._index[position], self._index[position + 1]
-            record = self._kind(*[column[a:b] for column, a, b in zip(self._columns, starts, stops)])
+            record = self._kind(*[column[start:stop] for column, start, stop in zip(self._columns, starts, stops)])
             if checksum(record) != stops[-1]:
                 raise self._damaged(f"record {position} fails its checksum")
             self._records[position] = record
