@@ -14,6 +14,8 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any, TypeVar
 
+from world4scorer.jobs.progress import track
+
 T = TypeVar("T")
 R = TypeVar("R")
 _THREADS = "world4scorer"  # Names our threads, which start no more of their own.
@@ -46,6 +48,16 @@ def map_in_processes(
             raise OSError(
                 "A worker was killed, perhaps for lack of memory. Run the command again to resume."
             ) from error
+
+
+def map_with_progress(
+    job: Callable[[T], R], items: Sequence[T], what: str, workers: int | None = None, spawn: bool = False
+) -> Iterator[R]:
+    """`map_in_processes` under a progress bar: the loop of every job that does each of its items once.
+
+    Such a job resumes because `job` saves an item's result as its last step, and returns a saved one as it is.
+    """
+    return track(map_in_processes(job, items, workers, spawn), what, len(items))
 
 
 def map_in_threads(job: Callable[[T], R], items: Sequence[T]) -> list[R]:

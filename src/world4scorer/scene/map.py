@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # Layers. The first three are drivable, and all but the last two are in the point index.
 LAYERS = (
@@ -80,6 +81,24 @@ MAP_DTYPES = (POLYGON, _FLOATS, _FLOATS, EXTENT, _INDICES, _INDICES, ENTRY, _IND
 def nearest_vertex(line: np.ndarray, pose: np.ndarray) -> int:
     """The row of a line that lies nearest a pose in the same frame."""
     return int(np.hypot(*(line[:, :2] - pose[:2]).T).argmin())
+
+
+def point_at(line: np.ndarray, arc_m: ArrayLike) -> np.ndarray:
+    """The points (..., 2) at arc lengths (...) of a line. Beyond either end, the end's own."""
+    return _interpolate(line, arc_m, (X, Y))
+
+
+def pose_at(line: np.ndarray, arc_m: ArrayLike) -> np.ndarray:
+    """As `point_at`, with the heading (..., 3). Unwrap the line's headings first if they may jump by a full turn."""
+    return _interpolate(line, arc_m, (X, Y, HEADING))
+
+
+def _interpolate(line: np.ndarray, arc_m: ArrayLike, columns: tuple[int, ...]) -> np.ndarray:
+    arc_m = np.asarray(arc_m)
+    values = np.empty((*arc_m.shape, len(columns)))
+    for column in columns:
+        values[..., column] = np.interp(arc_m, line[:, ARC], line[:, column])
+    return values
 
 
 def measure_line(points: np.ndarray, heading_rad: np.ndarray | None = None) -> np.ndarray:

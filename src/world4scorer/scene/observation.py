@@ -25,6 +25,15 @@ class Vehicle(NamedTuple):
     rear_m: float = 1.127
     wheelbase_m: float = 3.089
 
+    @property
+    def length_m(self) -> float:
+        return self.front_m + self.rear_m
+
+    @property
+    def centre_m(self) -> float:
+        """How far the centre of the box lies ahead of the rear axle."""
+        return (self.front_m - self.rear_m) / 2
+
 
 class EgoState(NamedTuple):
     """The rear axle's motion, in the ego frame (x forward, y left)."""
