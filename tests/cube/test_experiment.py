@@ -188,7 +188,7 @@ def test_without_the_extra_the_command_names_it(tmp_path):
 def test_a_data_set_is_read_and_its_faults_are_named(episodes, tmp_path):
     rows = np.array([[205, 3], [3, 1607]])
     np.testing.assert_array_equal(
-        read_dataset(write_dataset(tmp_path / "a.h5", episodes), SETTINGS).seen(rows), episodes.frames[rows]
+        read_dataset(write_dataset(tmp_path / "a.h5", episodes), SETTINGS).frames_at(rows), episodes.frames[rows]
     )
     broken = episodes.action.copy()
     broken[7] = np.nan
@@ -226,7 +226,7 @@ def test_a_world_model_trains_on_drawn_pictures_and_plans_from_new_ones(graphics
     )
     episodes, world = collect(tmp_path, settings), simulator(painted=True)
     world.place(episodes.qpos[35])
-    np.testing.assert_array_equal(episodes.seen(np.array([35]))[0], world.picture(24, plain=True))
+    np.testing.assert_array_equal(episodes.frames_at(np.array([35]))[0], world.picture(24, plain=True))
     model = train_world_model(episodes, np.arange(1), settings, tmp_path / "model", "cpu")
     assert model.blocks[0].modulation.weight.any()
     policy, seen = planner(Search(model, settings)), []

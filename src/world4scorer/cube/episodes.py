@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -43,22 +45,26 @@ class Episodes:
     def episode_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.first, rows, side="right") - 1
 
-    def seen(self, rows: np.ndarray) -> np.ndarray:
-        episodes, counts = self.episode_of(rows), -(-self.lengths // self.stride)
-        return self.frames[(np.cumsum(counts) - counts)[episodes] + (rows - self.first[episodes]) // self.stride]
+    def frames_at(self, rows: np.ndarray) -> np.ndarray:
+        """What the model sees at those rows."""
+        counts = -(-self.lengths // self.stride)
+        first_frames = np.cumsum(counts) - counts
+        episodes = self.episode_of(rows)
+        return self.frames[first_frames[episodes] + (rows - self.first[episodes]) // self.stride]
 
     def starts(self, episodes: np.ndarray, steps: int) -> np.ndarray:
         """The rows of those episodes that have a frame, and so many steps after them."""
-        own = [
+        by_episode = [
             np.arange(first, first + length - steps, self.stride)
             for first, length in zip(self.first[episodes], self.lengths[episodes])
         ]
-        return np.concatenate([np.empty(0, np.int64), *own])
+        return np.concatenate([np.empty(0, np.int64), *by_episode])
 
     def digest(self) -> str:
-        """Of all the columns, and of a thousand frames."""
+        """A digest of all the columns, and of up to a thousand frames."""
         starts = self.starts(np.arange(len(self.first)), 0)
-        parts = (self.lengths, self.action, self.qpos, self.qvel, self.seen(starts[:: -(-len(starts) // 1000)]))
+        sampled = starts[:: math.ceil(len(starts) / 1000)]
+        parts = (self.lengths, self.action, self.qpos, self.qvel, self.frames_at(sampled))
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
     def target_m(self, starts: np.ndarray | int) -> np.ndarray:
@@ -66,7 +72,7 @@ class Episodes:
         return self.qpos[starts + PLAN_STEPS, CUBE]
 
     def task(self, start: int) -> Task:
-        frames = self.seen(np.array([start, start + PLAN_STEPS]))
+        frames = self.frames_at(np.array([start, start + PLAN_STEPS]))
         return Task(int(start), self.qpos[start], self.qvel[start], frames, self.target_m(start))
 
     def unsolved(self, starts: np.ndarray) -> np.ndarray:
@@ -74,7 +80,8 @@ class Episodes:
 
 
 def collect(folder: Path, settings: CubeSettings) -> Episodes:
-    count, rows = settings.episodes, EPISODE_STEPS + 1
+    count = settings.episodes
+    rows = EPISODE_STEPS + 1
     if count < settings.tuning_episodes + settings.report_episodes + 2:
         raise InputError(f"tuning_episodes and report_episodes leave none of the {count} episodes for training.")
     needed = count * (EPISODE_STEPS // BLOCK + 1) * 3 * settings.image_size**2
@@ -97,12 +104,13 @@ def collect(folder: Path, settings: CubeSettings) -> Episodes:
 
 def _demonstrate(seed: int, episodes: range) -> dict[str, np.ndarray]:
     seeds = [int(np.random.SeedSequence([seed, episode]).generate_state(1)[0]) for episode in episodes]
-    made = [simulator().demonstrate(own) for own in seeds]
+    made = [simulator().demonstrate(episode_seed) for episode_seed in seeds]
     return {name: np.stack([episode[name] for episode in made]) for name in made[0]}
 
 
 def _draw(settings: CubeSettings, poses: np.ndarray, rows: range) -> dict[str, np.ndarray]:
-    world, pictures = simulator(painted=True), []
+    world = simulator(painted=True)
+    pictures = []
     for row in rows:
         world.place(poses[row])
         pictures.append(world.picture(settings.image_size, settings.plain_pictures))
@@ -119,19 +127,22 @@ class Split(NamedTuple):
 
 def split(episodes: Episodes, settings: CubeSettings) -> Split:
     everything = np.arange(len(episodes.first))
-    tuning, report = (
-        everything[: settings.tuning_episodes],
-        everything[settings.tuning_episodes :][: settings.report_episodes],
-    )
-    tasks = []
-    for seeds, own in ((settings.tuning_seeds, tuning), (settings.report_seeds, report)):
-        starts = episodes.starts(own if len(own) else everything, PLAN_STEPS)[:-1]  # The paper's draw misses the last.
-        if len(starts) < settings.tasks:
-            raise InputError(f"The episodes offer {len(starts)} tasks, and each seed needs {settings.tasks}.")
-        draws = [np.random.default_rng(seed).choice(len(starts), settings.tasks, replace=False) for seed in seeds]
-        tasks.append(starts[np.sort(draws)])
-    used = [tuning, report, *(episodes.episode_of(rows.ravel()) for rows in tasks)]
+    for_tuning = everything[: settings.tuning_episodes]
+    for_report = everything[settings.tuning_episodes :][: settings.report_episodes]
+    tuning = _draw_tasks(episodes, for_tuning, settings.tuning_seeds, settings.tasks)
+    report = _draw_tasks(episodes, for_report, settings.report_seeds, settings.tasks)
+    used = [for_tuning, for_report, episodes.episode_of(tuning.ravel()), episodes.episode_of(report.ravel())]
     training = np.setdiff1d(everything, np.concatenate(used))
     if len(training) < 2:
         raise InputError(f"Tuning and reporting leave {len(training)} of the {len(everything)} episodes for training.")
-    return Split(tasks[0], tasks[1], training)
+    return Split(tuning, report, training)
+
+
+def _draw_tasks(episodes: Episodes, reserved: np.ndarray, seeds: Sequence[int], count: int) -> np.ndarray:
+    """Start rows (seeds, count) in the reserved episodes, or in all if none is reserved."""
+    offered = reserved if len(reserved) else np.arange(len(episodes.first))
+    starts = episodes.starts(offered, PLAN_STEPS)[:-1]  # The paper's draw misses the last.
+    if len(starts) < count:
+        raise InputError(f"The episodes offer {len(starts)} tasks, and each seed needs {count}.")
+    draws = [np.random.default_rng(seed).choice(len(starts), count, replace=False) for seed in seeds]
+    return starts[np.sort(draws)]

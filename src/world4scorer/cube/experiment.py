@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from world4scorer.cube.clip import write_clip
-from world4scorer.cube.episodes import Episodes, Task, collect, split
+from world4scorer.cube.episodes import Episodes, Split, Task, collect, split
 from world4scorer.cube.folder import CLIP, FORMAT, HEAD, INDEX, VERSION, WORLD_MODEL, open_experiment
 from world4scorer.cube.labels import label
 from world4scorer.cube.outcome import train_head
 from world4scorer.cube.pretraining import standardise, train_world_model
 from world4scorer.cube.protocol import Policy, at_random, do_nothing, fill_by_playing, planner, play, world_for
 from world4scorer.cube.released import WEIGHTS, import_world_model, read_dataset, with_sizes
-from world4scorer.cube.search import Search, planning_type
+from world4scorer.cube.results import Comparison, CubeResults, SeedRates, Sources
+from world4scorer.cube.search import Head, Search, planning_type
 from world4scorer.cube.settings import CubeSettings, decided_by
 from world4scorer.cube.statistics import summary
 from world4scorer.errors import InputError
@@ -34,7 +34,7 @@ def run_cube(
     checkpoint: Path | None = None,
     dataset: Path | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> CubeResults:
     """`checkpoint` is the folder of LeWM's released files, and `dataset` its HDF5 file. Returns `results.json`.
 
     With `overwrite`, other settings replace those of the folder, and only the stages that they bear on run again.
@@ -42,16 +42,15 @@ def run_cube(
     settings = with_sizes(settings, checkpoint) if checkpoint else settings
     training_device = best_device() if settings.image_size else "cpu"
     device = "cpu" if settings.has_small_predictor else best_device()
-    model, episodes = (
-        checkpoint and import_world_model(checkpoint, settings),
-        dataset and read_dataset(dataset, settings),
-    )
+    model = import_world_model(checkpoint, settings) if checkpoint else None
+    episodes = read_dataset(dataset, settings) if dataset else None
     if settings.image_size:
-        world_for(settings).picture(settings.image_size, settings.plain_pictures)  # Fail now, not hours in.
-    sources = {
-        "checkpoint": checkpoint and hashlib.sha256((checkpoint / WEIGHTS).read_bytes()).hexdigest(),
-        "dataset": episodes and episodes.digest(),
-    }
+        # If MuJoCo cannot draw, this fails now and not hours later.
+        world_for(settings).picture(settings.image_size, settings.plain_pictures)
+    sources = Sources(
+        checkpoint=hashlib.sha256((checkpoint / WEIGHTS).read_bytes()).hexdigest() if checkpoint else None,
+        dataset=episodes.digest() if episodes else None,
+    )
     precision = f"{planning_type(settings, device)} on {device.partition(':')[0]}"
     job = {**asdict(settings), **sources, "precision": precision}
     model_job = {**decided_by(settings, "world model"), **sources}
@@ -60,65 +59,94 @@ def run_cube(
         note("[1/6] Demonstrations")
         episodes = episodes or collect(out, settings)
         tasks = split(episodes, settings)
+
         note("[2/6] The world model")
         if model:
-            standardise(model.to(device).eval().requires_grad_(False), episodes, np.arange(len(episodes.first)))
-        model = model or train_world_model(episodes, tasks.training, settings, out / WORLD_MODEL, training_device)
+            model.to(device).eval().requires_grad_(False)
+            standardise(model, episodes, np.arange(len(episodes.first)))
+        else:
+            model = train_world_model(episodes, tasks.training, settings, out / WORLD_MODEL, training_device)
         search = Search(model.to(device), settings)
+
         note("[3/6] Labels")
         labels = label(out, repr((decided_by(settings, "labels"), sources)), search, episodes, tasks.training)
+
         note("[4/6] The outcome head")
         with torch_threads(1 if settings.has_small_predictor else None):
-            head, about_head = train_head(search, episodes, labels, out / HEAD)
-        searches = {weight: replace(search, head=head, weight=weight) for weight in settings.weights}
+            head, head_report = train_head(search, episodes, labels, out / HEAD)
 
         note("[5/6] Choosing the weight")
-        trial = partial(_trial, out, episodes, settings)
-        arms = {"baseline": planner(search), **{f"weight {weight}": planner(own) for weight, own in searches.items()}}
-        tuned = {
-            arm: 100 * own.mean() for arm, own in trial("tuning", arms, tasks.tuning, settings.tuning_seeds).items()
-        }
-        weight = max(settings.weights, key=lambda weight: tuned[f"weight {weight}"])  # The earliest, on a tie.
+        weight, tuning = _choose_weight(out, search, head, episodes, tasks)
 
         note("[6/6] The paired evaluation")
-        arms = {"baseline": arms["baseline"], "outcome": arms[f"weight {weight}"]}
-        success = trial(
-            "report", {**arms, "do_nothing": do_nothing, "random": at_random}, tasks.report, settings.report_seeds
-        )
-        owners, unsolved = episodes.episode_of(tasks.report), episodes.unsolved(tasks.report)
-
-        def over(chosen: Any) -> dict[str, Any]:
-            return summary({arm: own[chosen].ravel() for arm, own in success.items()}, owners[chosen].ravel())
-
-        seeds = [
-            {"seed": seed, **{arm: 100 * success[arm][row].mean() for arm in arms}}
-            for row, seed in enumerate(settings.report_seeds)
-        ]
-        results = {**over(...), "unsolved": over(unsolved), "weight": weight, "tuning": tuned, "seeds": seeds}
-        results.update(head=about_head, settings=asdict(settings), sources=sources, precision=precision)
+        planners = {"baseline": planner(search), "outcome": planner(replace(search, head=head, weight=weight))}
+        arms = {**planners, "do_nothing": do_nothing, "random": at_random}
+        success = _trial(out / "report", arms, episodes, tasks.report, settings.report_seeds, settings)
+        unsolved = episodes.unsolved(tasks.report)
+        demonstrations = episodes.episode_of(tasks.report)
+        results: CubeResults = {
+            **_compare(success, demonstrations, np.ones_like(unsolved)),
+            "unsolved": _compare(success, demonstrations, unsolved),
+            "weight": weight,
+            "tuning": tuning,
+            "seeds": _by_seed(success, settings.report_seeds),
+            "head": head_report,
+            "settings": asdict(settings),
+            "sources": sources,
+            "precision": precision,
+        }
         write_document(out / INDEX, FORMAT, VERSION, results)
-        # The first task that the head wins, or else the first that is not solved already.
-        row, column = np.unravel_index(
-            (2 * (success["outcome"] & ~success["baseline"]) + unsolved).argmax(), unsolved.shape
-        )
+
+        row, column = _task_to_film(success, unsolved)
         task = episodes.task(int(tasks.report[row, column]))
-        _film(out / CLIP, arms, task, settings.report_seeds[row], settings)
+        _film(out / CLIP, planners, task, settings.report_seeds[row], settings)
     return results
 
 
+def _choose_weight(
+    out: Path, search: Search, head: Head, episodes: Episodes, tasks: Split
+) -> tuple[float, dict[str, float]]:
+    """The outcome score's best weight on the tuning tasks, the earliest on a tie, and each arm's success there."""
+    settings = search.settings
+    arms = {"baseline": planner(search)}
+    for weight in settings.weights:
+        arms[f"weight {weight}"] = planner(replace(search, head=head, weight=weight))
+    success = _trial(out / "tuning", arms, episodes, tasks.tuning, settings.tuning_seeds, settings)
+    rates = {arm: 100 * solved.mean() for arm, solved in success.items()}
+    return max(settings.weights, key=lambda weight: rates[f"weight {weight}"]), rates
+
+
+def _compare(success: Mapping[str, np.ndarray], demonstrations: np.ndarray, chosen: np.ndarray) -> Comparison:
+    """Compare the arms on the tasks that the mask `chosen` (seeds, tasks) marks."""
+    return summary({arm: solved[chosen] for arm, solved in success.items()}, demonstrations[chosen])
+
+
+def _by_seed(success: Mapping[str, np.ndarray], seeds: Sequence[int]) -> list[SeedRates]:
+    return [
+        SeedRates(seed=seed, baseline=100 * baseline.mean(), outcome=100 * outcome.mean())
+        for seed, baseline, outcome in zip(seeds, success["baseline"], success["outcome"])
+    ]
+
+
+def _task_to_film(success: Mapping[str, np.ndarray], unsolved: np.ndarray) -> tuple[int, int]:
+    """The row and column of the first task that the head wins, or else of the first that does not start solved."""
+    won = success["outcome"] & ~success["baseline"]
+    interest = 2 * won + unsolved
+    return divmod(int(interest.argmax()), interest.shape[1])
+
+
 def _trial(
-    out: Path,
-    episodes: Episodes,
-    settings: CubeSettings,
-    name: str,
+    folder: Path,
     arms: Mapping[str, Policy],
+    episodes: Episodes,
     starts: np.ndarray,
     seeds: Sequence[int],
+    settings: CubeSettings,
 ) -> dict[str, np.ndarray]:
     """Whether each arm solves each of the tasks (seeds, tasks)."""
-    tasks = [(episodes.task(start), seed) for own, seed in zip(starts, seeds) for start in own]
+    tasks = [(episodes.task(start), seed) for starts_of_seed, seed in zip(starts, seeds) for start in starts_of_seed]
     work = partial(_play_all, list(arms.values()), tasks, settings)
-    played = fill_by_playing(out / name, repr(list(arms)), len(tasks), work, "Playing", 2, settings)
+    played = fill_by_playing(folder, repr(list(arms)), len(tasks), work, "Playing", 2, settings)
     return dict(zip(arms, played["success"].T.reshape(len(arms), *starts.shape)))
 
 

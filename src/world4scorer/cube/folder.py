@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+from world4scorer.cube.results import CubeResults
 from world4scorer.jobs.arrays import array_files
-from world4scorer.jobs.files import digest, read_document, write_document
+from world4scorer.jobs.files import digest, read_typed, write_document
 from world4scorer.jobs.outputs import JobRecord, Kind, open_output
 
-FORMAT, VERSION = "cube experiment", 1
-INDEX, CLIP, WORLD_MODEL, HEAD = "results.json", "clip.webp", "world-model.safetensors", "head.safetensors"
+FORMAT = "cube experiment"
+VERSION = 1
+INDEX = "results.json"
+CLIP = "clip.webp"
+WORLD_MODEL = "world-model.safetensors"
+HEAD = "head.safetensors"
 _MODEL_JOB = ".cube-model.json"
 _ARRAYS = {
     "episodes": ("action", "qpos", "qvel", "observation"),
@@ -20,6 +25,10 @@ _ARRAYS = {
     "candidates": ("latents", "plans", "snapshot", "made"),
     "replays": ("places_m",),
 }
+
+
+class _JobMarker(TypedDict):
+    job: Mapping[str, Any]
 
 
 def _weight_files(name: str) -> list[str]:
@@ -45,7 +54,7 @@ def _read_release_0_1(folder: Path) -> JobRecord | None:
     marker = folder / ".cube-run.json"
     if not marker.exists():
         return None
-    job = read_document(marker, "cube-run", 1, ["job"])["job"]
+    job = read_typed(marker, "cube-run", 1, _JobMarker)["job"]
     return JobRecord(job, [*_WRITES, marker.name], finished=(folder / INDEX).exists())
 
 
@@ -59,8 +68,13 @@ def open_experiment(
     """`model_job` is the part of `job` that the world model depends on."""
     with open_output(folder, EXPERIMENT, job, _WRITES, overwrite, inputs, keep=_STAGES):
         marker = folder / _MODEL_JOB
-        if not marker.exists() or digest(read_document(marker, "cube-model", 1, ["job"])["job"]) != digest(model_job):
+        earlier = read_typed(marker, "cube-model", 1, _JobMarker)["job"] if marker.exists() else None
+        if digest(earlier) != digest(model_job):
             for name in _weight_files(WORLD_MODEL):
                 (folder / name).unlink(missing_ok=True)
             write_document(marker, "cube-model", 1, {"job": model_job})
         yield
+
+
+def read_cube(folder: Path) -> CubeResults:
+    return read_typed(folder / INDEX, FORMAT, VERSION, CubeResults)

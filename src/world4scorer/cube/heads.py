@@ -14,7 +14,8 @@ from torch.nn import functional
 from world4scorer.cube.search import cost, standardised
 from world4scorer.cube.settings import ACTION, BLOCK
 
-_CENTRE_M, _UNIT_M = (0.425, 0.0, 0.0) * 2, 0.1
+_CENTRE_M = (0.425, 0.0, 0.0) * 2  # The table's centre, once for the cube and once for the hand.
+_UNIT_M = 0.1
 _NEAREST_SHARE = 0.3
 
 
@@ -36,8 +37,14 @@ class RankingHead(nn.Module):
         super().__init__()
         inputs = 4 * latent + 1 + 2 * BLOCK * ACTION
         self.layers = nn.Sequential(
-            *(nn.LayerNorm(inputs), nn.Linear(inputs, 256), nn.GELU(), nn.Dropout(0.05)),
-            *(nn.Linear(256, 128), nn.LayerNorm(128), nn.GELU(), nn.Linear(128, 1)),
+            nn.LayerNorm(inputs),
+            nn.Linear(inputs, 256),
+            nn.GELU(),
+            nn.Dropout(0.05),
+            nn.Linear(256, 128),
+            nn.LayerNorm(128),
+            nn.GELU(),
+            nn.Linear(128, 1),
         )
 
     def forward(self, paths: Tensor, goals: Tensor, plans: Tensor) -> Tensor:
@@ -47,7 +54,8 @@ class RankingHead(nn.Module):
         return self.layers(torch.cat(parts, dim=-1))[..., 0]
 
     def loss(self, groups: Groups) -> Tensor:
-        scores, wanted = self(*groups[:3]), standardised(groups.utility)
+        scores = self(groups.paths, groups.goals, groups.plans)
+        wanted = standardised(groups.utility)
         listwise = functional.cross_entropy(scores / 0.5, (wanted / 0.5).softmax(dim=-1))
         return functional.smooth_l1_loss(scores, wanted) + 0.25 * listwise
 
@@ -62,18 +70,20 @@ class TrackingHead(nn.Module):
     def __init__(self, latent: int, width: int = 128) -> None:
         super().__init__()
         self.locate = nn.Sequential(nn.Linear(latent, 2 * latent), nn.GELU(), nn.Linear(2 * latent, 6))
-        self.start, self.step = nn.Linear(latent + 6, width), nn.Linear(BLOCK * ACTION + latent + 9, width)
+        self.start = nn.Linear(latent + 6, width)
+        self.step = nn.Linear(BLOCK * ACTION + latent + 9, width)
         self.memory = nn.GRUCell(width, width)
         self.move = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 7))
 
     def track(self, paths: Tensor, plans: Tensor) -> Tensor:
         """As `Groups.places_m`, in units of 0.1 m from the table's centre."""
-        shape, paths, plans = paths.shape[:-2], paths.flatten(0, -3), plans.flatten(0, -3)
+        shape = paths.shape[:-2]
+        paths, plans = paths.flatten(0, -3), plans.flatten(0, -3)
         places = [self.locate(paths[:, 0])]
         state = self.start(torch.cat([paths[:, 0], places[0]], dim=-1)).tanh()
         for block, latent in zip(plans.unbind(1), paths[:, 1:].unbind(1)):
             cube, hand = places[-1].chunk(2, dim=-1)
-            gap = 2 * (3 * (cube - hand)).tanh()  # Magnified where it decides a grasp.
+            gap = 2 * (3 * (cube - hand)).tanh()  # This magnifies the small gaps, which decide a grasp.
             state = self.memory(functional.gelu(self.step(torch.cat([block, latent, cube, hand, gap], dim=-1))), state)
             carried, moved, touched = self.move(state).split([3, 3, 1], dim=-1)
             places.append(places[-1] + torch.cat([carried * touched.sigmoid(), moved], dim=-1))
@@ -86,14 +96,14 @@ class TrackingHead(nn.Module):
 
     def loss(self, groups: Groups) -> Tensor:
         centre_m = groups.places_m.new_tensor(_CENTRE_M)
-        places, goal = (groups.places_m - centre_m) / _UNIT_M, (groups.goal_m - centre_m[:3]) / _UNIT_M
-        found = self.track(groups.paths, groups.plans)
-        pairs = (
-            (found[..., 1:, :], places[..., 1:, :]),
-            (found[..., 0, :], places[..., 0, :]),
-            (self.locate(groups.goals)[..., :3], goal),
-        )
-        return torch.stack([functional.smooth_l1_loss(own, true, beta=0.2) for own, true in pairs]).sum()
+        places = (groups.places_m - centre_m) / _UNIT_M
+        goal = (groups.goal_m - centre_m[:3]) / _UNIT_M
+        tracked = self.track(groups.paths, groups.plans)
+        located_goal = self.locate(groups.goals)[..., :3]
+        future_loss = functional.smooth_l1_loss(tracked[..., 1:, :], places[..., 1:, :], beta=0.2)
+        present_loss = functional.smooth_l1_loss(tracked[..., 0, :], places[..., 0, :], beta=0.2)
+        goal_loss = functional.smooth_l1_loss(located_goal, goal, beta=0.2)
+        return future_loss + present_loss + goal_loss
 
 
 HEADS: dict[str, type[RankingHead | TrackingHead]] = {"ranking": RankingHead, "tracking": TrackingHead}

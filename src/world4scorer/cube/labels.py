@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,15 @@ from world4scorer.errors import InputError
 from world4scorer.jobs.arrays import Arrays, fill_arrays
 
 
+class _Attempt(NamedTuple):
+    """One call of the planner. Each field becomes an array of the folder `candidates`."""
+
+    latents: np.ndarray  # (2, latent): the present and the goal.
+    plans: np.ndarray  # (groups, candidates, 5, 25)
+    snapshot: np.ndarray  # The state of the physics.
+    made: bool  # False for the padding of a task that its first plan solved.
+
+
 def label(folder: Path, key: str, search: Search, episodes: Episodes, training: np.ndarray) -> Arrays:
     """One row per plan of the baseline, on tasks from the training episodes that do not start solved.
 
@@ -25,8 +34,10 @@ def label(folder: Path, key: str, search: Search, episodes: Episodes, training: 
     candidates, 5, 25) what was tried. `places_m` (rows, groups, candidates, 26, 6) is where the cube and the hand then
     were, at first and after each step.
     """
-    settings, starts = search.settings, episodes.starts(training, PLAN_STEPS)
-    starts = np.random.default_rng(settings.seed).permutation(starts[episodes.unsolved(starts)])[: settings.label_tasks]
+    settings = search.settings
+    starts = episodes.starts(training, PLAN_STEPS)
+    starts = starts[episodes.unsolved(starts)]
+    starts = np.random.default_rng(settings.seed).permutation(starts)[: settings.label_tasks]
     if not len(starts):
         raise InputError("The cube never moves in the training episodes, so there is nothing to label.")
     work = partial(_candidates, search, [episodes.task(start) for start in starts])
@@ -40,34 +51,28 @@ def label(folder: Path, key: str, search: Search, episodes: Episodes, training: 
 
 
 def _candidates(search: Search, tasks: list[Task], rows: range) -> Arrays:
-    settings, found = search.settings, list[dict[str, Any]]()
+    settings = search.settings
+    attempts: list[_Attempt] = []
 
     def policy(frames: np.ndarray, seed: int) -> np.ndarray:
         latents = search.latents(frames)
         plan, tried = search.plan(latents, seed)
         rounds = np.sort(np.random.default_rng(seed).permutation(settings.iterations)[: settings.label_groups])
         plans = tried[rounds, : settings.label_candidates].cpu().numpy()
-        found.append(
-            {
-                "latents": latents.cpu().numpy(),
-                "plans": plans,
-                "snapshot": world_for(settings).snapshot(),
-                "made": np.True_,
-            }
-        )
+        attempts.append(_Attempt(latents.cpu().numpy(), plans, world_for(settings).snapshot(), made=True))
         return actions_of(search, plan)
 
     for row in rows:
         play(policy, tasks[row], settings.seed, settings)
-        found += [{**found[-1], "made": np.False_}] * (-len(found) % PLANS)  # The first plan was enough.
-    return {
-        name: np.stack([own[name] for own in found]).reshape(len(rows), PLANS, *value.shape)
-        for name, value in found[0].items()
-    }
+        while len(attempts) % PLANS:
+            attempts.append(attempts[-1]._replace(made=False))
+    columns = {name: np.stack(values) for name, values in zip(_Attempt._fields, zip(*attempts))}
+    return {name: column.reshape(len(rows), PLANS, *column.shape[1:]) for name, column in columns.items()}
 
 
 def _replay(snapshots: np.ndarray, actions: np.ndarray, rows: range) -> Arrays:
-    world, places_m = simulator(), list[np.ndarray]()
+    world = simulator()
+    places_m = []
     for row in rows:
         for plan in actions[row].reshape(-1, *actions.shape[-2:]):
             world.restore(snapshots[row])

@@ -25,7 +25,8 @@ class StateEncoder(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        count, width = len(STATE_COLUMNS), sizes.encoder_width
+        count = len(STATE_COLUMNS)
+        width = sizes.encoder_width
         self.register_buffer("mean", torch.zeros(count))
         self.register_buffer("deviation", torch.ones(count))
         self.layers = nn.Sequential(
@@ -71,11 +72,15 @@ class ConditionedBlock(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        width, inner, self.sizes = sizes.width, sizes.heads * sizes.head_width, sizes
+        self.sizes = sizes
+        width = sizes.width
+        inner = sizes.heads * sizes.head_width
         self.attention_norm = nn.LayerNorm(width)
         self.qkv: nn.Linear | None = nn.Linear(width, 3 * inner, bias=False)  # None once folded into `out`.
-        self.out, self.mlp_norm = nn.Linear(inner, width), nn.LayerNorm(width)
-        self.fc1, self.fc2 = nn.Linear(width, sizes.hidden), nn.Linear(sizes.hidden, width)
+        self.out = nn.Linear(inner, width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, sizes.hidden)
+        self.fc2 = nn.Linear(sizes.hidden, width)
         self.modulation = nn.Linear(width, 6 * width)
         nn.init.zeros_(self.modulation.weight)
         nn.init.zeros_(self.modulation.bias)
@@ -90,20 +95,23 @@ class ConditionedBlock(nn.Module):
         return torch.addcmul(x, mlp_gate, self._drop(self.fc2(hidden)))
 
     def _attend(self, x: Tensor, memory: Memory, kept: int) -> Tensor:
-        sizes, inner = self.sizes, self.out.in_features
+        sizes = self.sizes
+        inner = self.out.in_features
         if self.qkv is None:
             return x
         if sizes.context == 1:  # A lone token attends only to itself.
             return functional.linear(x, self.qkv.weight[2 * inner :])
         heads = (sizes.heads, sizes.head_width)
         memory.append(functional.linear(x, self.qkv.weight[inner:]).unflatten(-1, (2, *heads)))
-        keys, values = (torch.cat(memory, dim=1) if len(memory) > 1 else memory[0]).unbind(2)
-        if (count := keys.shape[1]) == 1:
+        keys, values = _joined(memory).unbind(2)
+        count = keys.shape[1]
+        if count == 1:
             return values.flatten(2)
         queries = functional.linear(x[:, -kept:], self.qkv.weight[:inner]).unflatten(-1, heads)
         mask = torch.ones(count, count, dtype=torch.bool, device=x.device).tril()[-kept:]
         queries, keys, values = (part.transpose(1, 2) for part in (queries, keys, values))
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, sizes.dropout * self.training)
+        dropout = sizes.dropout if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, dropout)
         return mixed.transpose(1, 2).flatten(2)
 
     def _drop(self, x: Tensor) -> Tensor:
@@ -123,18 +131,21 @@ class LeWM(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.sizes, latent, width = sizes, sizes.latent, sizes.width
+        self.sizes = sizes
+        latent, width = sizes.latent, sizes.width
         self.register_buffer("action_mean", torch.zeros(ACTION))
         self.register_buffer("action_deviation", torch.ones(ACTION))
         self.encoder = PixelEncoder(sizes) if sizes.image_size else StateEncoder(sizes)
-        self.projector, self.prediction_projector = _projector(sizes.encoder_width, sizes), _projector(width, sizes)
+        self.projector = _projector(sizes.encoder_width, sizes)
+        self.prediction_projector = _projector(width, sizes)
         self.action_encoder = nn.Sequential(
             nn.Linear(BLOCK * ACTION, 10),
             nn.Linear(10, sizes.action_hidden),
             nn.SiLU(),
             nn.Linear(sizes.action_hidden, width),
         )
-        self.positions, self.lift = nn.Parameter(torch.randn(1, sizes.context, latent)), _adapter(latent, width)
+        self.positions = nn.Parameter(torch.randn(1, sizes.context, latent))
+        self.lift = _adapter(latent, width)
         self.blocks = nn.ModuleList(ConditionedBlock(sizes) for _ in range(sizes.blocks))
         self.norm = nn.LayerNorm(width)
 
@@ -155,16 +166,21 @@ class LeWM(nn.Module):
 
     def roll_out(self, start: Tensor, plans: Tensor) -> Tensor:
         """The latents (n, blocks, latent) after each block of the plans (n, blocks, 25), from `start` (n, latent)."""
-        context, path, memories = self.sizes.context, [start[:, None]], [Memory() for _ in self.blocks]
-        controls = list[list[Tensor]]()
+        context = self.sizes.context
+        path = [start[:, None]]
+        memories: list[Memory] = [[] for _ in self.blocks]
+        controls: list[list[Tensor]] = []
         for step, actions in enumerate(plans.transpose(0, 1).contiguous()):
             # Each block of actions is embedded once, and only when it is due, so that it is still in the cache.
             controls = [*controls, self._controls(actions[:, None])][-context:]
             # Earlier tokens keep their keys and values until the window slides, which moves every position.
-            first = step if step < context else step - context + 1
-            memories = memories if step < context else [[] for _ in self.blocks]
-            window = [_joined(own) for own in zip(*controls[first - step - 1 :])]
-            path.append(self._predict(_joined(path[first:]), window, memories, 1))
+            if step < context:
+                new_tokens = 1
+            else:
+                new_tokens = context
+                memories = [[] for _ in self.blocks]
+            window = [_joined(of_block) for of_block in zip(*controls[-new_tokens:])]
+            path.append(self._predict(_joined(path[-new_tokens:]), window, memories, 1))
         return torch.cat(path[1:], dim=1)
 
     @torch.no_grad()
@@ -175,8 +191,10 @@ class LeWM(nn.Module):
         model.action_encoder = nn.Sequential(_chained(first.weight, first.bias, second), *rest)
         linear, norm, *rest = model.prediction_projector.children()
         model.prediction_projector = nn.Sequential(fuse_linear_bn_eval(linear, norm), *rest)
-        for block in model.blocks if self.sizes.context == 1 else ():
-            block.out, block.qkv = _chained(block.qkv.weight.chunk(3)[2], None, block.out), None
+        if self.sizes.context == 1:  # Attention over one token is only its value projection.
+            for block in model.blocks:
+                block.out = _chained(block.qkv.weight.chunk(3)[2], None, block.out)
+                block.qkv = None
         return model.to(dtype).requires_grad_(False)
 
     def _controls(self, blocks: Tensor) -> list[Tensor]:
@@ -184,16 +202,19 @@ class LeWM(nn.Module):
         return [block.modulation(embedded) for block in self.blocks]  # type: ignore[operator]
 
     def _predict(self, latents: Tensor, controls: Sequence[Tensor], memories: Sequence[Memory], kept: int) -> Tensor:
-        count, first = latents.shape[1], len(memories[0])
+        count = latents.shape[1]
+        first = len(memories[0])
         x = self.lift(latents + self.positions[:, first : first + count])
-        for block, own, memory in zip(self.blocks, controls, memories):
-            x = block(x, own, memory, kept if block is self.blocks[-1] else count)
+        for block, control, memory in zip(self.blocks, controls, memories):
+            x = block(x, control, memory, kept if block is self.blocks[-1] else count)
         return self.prediction_projector(self.norm(x).flatten(0, 1)).unflatten(0, (-1, kept))
 
 
 def _chained(weight: Tensor, bias: Tensor | None, then: nn.Linear) -> nn.Linear:
+    """One layer that does what a linear map followed by `then` does."""
     both = nn.Linear(weight.shape[1], then.out_features, device=weight.device)
-    both.weight.data, both.bias.data = then.weight @ weight, then.bias if bias is None else then(bias)
+    both.weight.data = then.weight @ weight
+    both.bias.data = then.bias if bias is None else then(bias)
     return both
 
 
@@ -205,6 +226,7 @@ def sigreg(latents: Tensor, directions: int) -> Tensor:
     """How far latents (batch, time, latent) are from a standard normal: Epps and Pulley's test on random directions."""
     axes = functional.normalize(torch.randn(latents.shape[-1], directions, device=latents.device), dim=0)
     t = torch.linspace(0, 3, 17, device=latents.device)
-    normal, angles = torch.exp(-t * t / 2), (latents.float() @ axes)[..., None] * t
+    normal = torch.exp(-t * t / 2)  # The standard normal's characteristic function.
+    angles = (latents.float() @ axes)[..., None] * t
     errors = (angles.cos().mean(dim=0) - normal).square() + angles.sin().mean(dim=0).square()
     return 2 * len(latents) * torch.trapezoid(errors * normal, t).mean()

@@ -40,7 +40,8 @@ def planner(search: Search) -> Policy:
 
 
 def _planned(search: Search, frames: np.ndarray, seed: int) -> np.ndarray:
-    return actions_of(search, search.plan(search.latents(frames), seed)[0])
+    plan, _ = search.plan(search.latents(frames), seed)
+    return actions_of(search, plan)
 
 
 def actions_of(search: Search, plans: torch.Tensor) -> np.ndarray:
@@ -70,12 +71,14 @@ def play(policy: Policy, task: Task, seed: int, settings: CubeSettings) -> Playe
     """The noise depends on the seed, the task and the plan's number alone, so every arm meets the same."""
     world = world_for(settings)
     world.place(task.qpos, task.qvel)
-    frames, poses = task.frames.copy(), [world.qpos]
+    frames = task.frames.copy()
+    poses = [world.qpos]
     for number in range(PLANS):
         if number:
             size = settings.image_size
             frames[0] = world.picture(size, settings.plain_pictures) if size else world.observation()
-        for action in policy(frames, int(np.random.SeedSequence([seed, task.start, number]).generate_state(1)[0])):
+        plan_seed = int(np.random.SeedSequence([seed, task.start, number]).generate_state(1)[0])
+        for action in policy(frames, plan_seed):
             world.step(action)
             poses.append(world.qpos)
             if np.linalg.norm(poses[-1][CUBE] - task.target_m) <= SUCCESS_M:

@@ -20,9 +20,12 @@ from world4scorer.jobs.files import read_json
 from world4scorer.model.foreign_weights import read_foreign, require_fit
 from world4scorer.settings import changed
 
-WEIGHTS, CONFIG = "weights.pt", "config.json"
+WEIGHTS = "weights.pt"
+CONFIG = "config.json"
 _VIT_SIZES = {"tiny": (192, 12, 3), "small": (384, 12, 6), "base": (768, 12, 12)}  # Width, blocks and heads.
-# Their names to ours, applied in order. The ViT's differ between transformers 4 and 5.
+# These columns of the data set are read into memory.
+_DTYPES = {"action": np.float32, "qpos": np.float64, "qvel": np.float64, "observation": np.float32}
+# These rules turn their names into ours, and apply in order. The ViT's differ between transformers 4 and 5.
 _RENAMES = (
     (r"^encoder\.embeddings\.cls_token$", "encoder.vit.cls_token"),
     (r"^encoder\.embeddings\.position_embeddings$", "encoder.vit.pos_embed"),
@@ -85,9 +88,11 @@ def import_world_model(folder: Path, settings: CubeSettings) -> LeWM:
         parts = [name.replace(".q.", f".{part}.") for part in "qkv"]
         if all(part in weights and weights[part].shape == weights[name].shape for part in parts):
             fused = name.replace(".q.", ".qkv.")
-            weights[fused], theirs[fused] = torch.cat([weights.pop(part) for part in parts]), theirs[name]
-    if (name := "action_encoder.0.weight") in weights:  # A convolution with a kernel of one.
-        weights[name] = weights[name].squeeze(-1)
+            weights[fused] = torch.cat([weights.pop(part) for part in parts])
+            theirs[fused] = theirs[name]
+    convolution = "action_encoder.0.weight"  # Its kernel has a size of one, so ours is a linear layer.
+    if convolution in weights:
+        weights[convolution] = weights[convolution].squeeze(-1)
     model = LeWM(settings)
     expected = {name: tensor for name, tensor in model.state_dict().items() if not re.match("action_(mean|dev)", name)}
     require_fit(weights, theirs, expected, f"{folder / WEIGHTS} does not fit {CONFIG}")
@@ -99,50 +104,59 @@ class Column:
     """Rows of an HDF5 array in any order. Each process opens the file for itself."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self._path, self._name, self._open = path, name, dict[int, Any]()
+        self._path = path
+        self._name = name
+        self._open: dict[int, Any] = {}  # The open array, by the id of the process.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_open": {}}
+    def __reduce__(self) -> tuple[type[Column], tuple[Path, str]]:
+        return Column, (self._path, self._name)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         try:
             if os.getpid() not in self._open:
                 self._open[os.getpid()] = h5py.File(self._path, rdcc_nbytes=256 << 20)[self._name]
-            found = [self._open[os.getpid()][row] for row in rows.ravel().tolist()]
+            values = [self._open[os.getpid()][row] for row in rows.ravel().tolist()]
         except OSError as error:
             raise InputError(f"Cannot read {self._name} in {self._path}: {error}") from error
-        return np.reshape(found, (*rows.shape, *found[0].shape))
+        return np.reshape(values, (*rows.shape, *values[0].shape))
 
 
 def read_dataset(path: Path, settings: CubeSettings) -> Episodes:
     """Pixels stay on disk."""
     side = settings.image_size
     shapes: dict[str, tuple[int, ...]] = {"action": (ACTION,), "qpos": (21,), "qvel": (20,)}
-    shapes.update({"pixels": (side, side, 3)} if side else {"observation": (28,)})
+    if side:
+        shapes["pixels"] = (side, side, 3)
+    else:
+        shapes["observation"] = (28,)
     try:
         with h5py.File(path) as file:
-            if missing := [
-                name for name in ("ep_len", "ep_offset", *shapes) if not isinstance(file.get(name), h5py.Dataset)
-            ]:
-                raise InputError(f"{path} lacks the columns {', '.join(missing)}.")
-            lengths, first = (np.asarray(file[name], np.int64).ravel() for name in ("ep_len", "ep_offset"))
-            if not len(first) or (lengths < 1).any() or not np.array_equal(first, np.cumsum(lengths) - lengths):
-                raise InputError(f"In {path}, ep_len and ep_offset do not describe episodes laid end to end.")
-            for name, shape in shapes.items():
-                if file[name].shape != (wanted := (int(lengths.sum()), *shape)):
-                    raise InputError(f"{path} has {name} as {file[name].shape} instead of {wanted}.")
-            if side and file["pixels"].dtype != np.uint8:
-                raise InputError(f"{path} has pixels as {file['pixels'].dtype} instead of uint8.")
-            columns = {
-                name: file[name][:].astype(np.float64 if name[0] == "q" else np.float32)
-                for name in shapes
-                if name != "pixels"
-            }
+            first, lengths = _episode_spans(file, path, shapes)
+            columns = {name: file[name][:].astype(dtype) for name, dtype in _DTYPES.items() if name in shapes}
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read the data set {path}: {error}") from error
     columns["action"][first + lengths - 1] = 0.0  # Nothing follows an episode's last row.
     for name, values in columns.items():
-        if len(bad := np.flatnonzero(~np.isfinite(values).all(axis=1))):
-            raise InputError(f"{path} has a value of {name} that is not finite, in row {bad[0]}.")
+        bad_rows = np.flatnonzero(~np.isfinite(values).all(axis=1))
+        if len(bad_rows):
+            raise InputError(f"{path} has a value of {name} that is not finite, in row {bad_rows[0]}.")
     frames = Column(path, "pixels") if side else columns["observation"]
     return Episodes(first, lengths, columns["action"], columns["qpos"], columns["qvel"], frames)
+
+
+def _episode_spans(file: h5py.File, path: Path, shapes: dict[str, tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
+    """Each episode's first row and length, after checking that the columns have those rows, in the `shapes` given."""
+    missing = [name for name in ("ep_len", "ep_offset", *shapes) if not isinstance(file.get(name), h5py.Dataset)]
+    if missing:
+        raise InputError(f"{path} lacks the columns {', '.join(missing)}.")
+    lengths = np.asarray(file["ep_len"], np.int64).ravel()
+    first = np.asarray(file["ep_offset"], np.int64).ravel()
+    if not len(first) or (lengths < 1).any() or not np.array_equal(first, np.cumsum(lengths) - lengths):
+        raise InputError(f"In {path}, ep_len and ep_offset do not describe episodes laid end to end.")
+    for name, shape in shapes.items():
+        wanted = (int(lengths.sum()), *shape)
+        if file[name].shape != wanted:
+            raise InputError(f"{path} has {name} as {file[name].shape} instead of {wanted}.")
+    if "pixels" in shapes and file["pixels"].dtype != np.uint8:
+        raise InputError(f"{path} has pixels as {file['pixels'].dtype} instead of uint8.")
+    return first, lengths

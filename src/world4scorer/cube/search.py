@@ -29,7 +29,7 @@ def standardised(values: Tensor) -> Tensor:
 
 
 def planning_type(settings: CubeSettings, device: str) -> torch.dtype:
-    """Of the predictor alone. Costs and the head stay in float32, where near-ties can be told apart."""
+    """The precision of the predictor alone. Costs and the head stay in float32, where near-ties can be told apart."""
     return torch.bfloat16 if settings.mixed_precision and has_bfloat16(device) else torch.float32
 
 
@@ -46,8 +46,10 @@ class Search:
 
     def paths(self, start: Tensor, plans: Tensor) -> Tensor:
         """From one latent (latent,), for plans (n, blocks, 25)."""
-        start, dtype = start.expand(len(plans), -1), self._predictor.positions.dtype
-        return torch.cat([start[:, None], self._predictor.roll_out(start.to(dtype), plans.to(dtype)).float()], dim=1)
+        start = start.expand(len(plans), -1)
+        dtype = self._predictor.positions.dtype
+        predicted = self._predictor.roll_out(start.to(dtype), plans.to(dtype)).float()
+        return torch.cat([start[:, None], predicted], dim=1)
 
     @cached_property
     def _predictor(self) -> LeWM:
@@ -57,19 +59,23 @@ class Search:
     def plan(self, latents: Tensor, seed: int) -> tuple[Tensor, Tensor]:
         """From the present's and the goal's: the plan (blocks, 25), and all candidates (iterations, samples, ...)."""
         start, goal = latents
-        settings, generator = self.settings, torch.Generator(start.device).manual_seed(seed)
+        settings = self.settings
+        goals = goal.expand(settings.samples, -1)
+        generator = torch.Generator(start.device).manual_seed(seed)
         shape = (settings.iterations, settings.samples, HORIZON, BLOCK * ACTION)
-        tried, goals = torch.randn(shape, generator=generator, device=start.device), goal.expand(settings.samples, -1)
+        tried = torch.randn(shape, generator=generator, device=start.device)
         tried[:, 0] = 0.0  # The first candidate is the mean itself.
         mean, deviation = torch.zeros_like(tried[0, 0]), torch.ones_like(tried[0, 0])
-        total = start.new_zeros(())  # Checked once, at the end, so that a GPU need not wait.
+        total = start.new_zeros(())  # It is checked only at the end, so that a GPU need not wait.
         for plans in tried:
-            paths = self.paths(start, plans.mul_(deviation).add_(mean))
+            plans.mul_(deviation).add_(mean)  # In place, so that `tried` ends up holding the candidates.
+            paths = self.paths(start, plans)
             scores = standardised(-cost(paths, goals))
             if self.head:
                 scores += self.weight * standardised(self.head(paths, goals, plans))
             total = total + scores.sum()
-            deviation, mean = torch.std_mean(plans[scores.topk(settings.elites).indices], dim=0)
+            elites = plans[scores.topk(settings.elites).indices]
+            deviation, mean = torch.std_mean(elites, dim=0)
         if not total.isfinite():
             raise InputError("The world model or the head gave a score that is not finite.")
         return mean, tried

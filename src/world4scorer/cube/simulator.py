@@ -102,18 +102,23 @@ class Simulator:
     def demonstrate(self, seed: int) -> dict[str, np.ndarray]:
         """An episode of the plan oracle, which gets a new target whenever it is done. Row t's action leaves row t."""
         np.random.seed(seed)  # noqa: NPY002 (the oracle draws from the global generator)
-        env, rows = self._env, []
+        env = self._env
         _, info = env.reset(seed=seed)
         oracle = CubePlanOracle(env=env, noise=0.1, noise_smoothing=0.5)
         oracle.reset(None, info)
-        for step in range(EPISODE_STEPS + 1):
-            action = oracle.select_action(None, info) if step < EPISODE_STEPS else np.full(ACTION, np.nan)
-            rows.append((self.observation(), action.astype(np.float32), self.qpos, self._data.qvel.copy()))
-            if step < EPISODE_STEPS:
-                self.step(rows[-1][1])
-                if oracle.done:
-                    oracle.reset(*env.set_new_target(p_stack=0.0))
-                info = env.compute_ob_info()
+        rows = []
+
+        def record(action: np.ndarray) -> None:
+            rows.append((self.observation(), action, self.qpos, self._data.qvel.copy()))
+
+        for _ in range(EPISODE_STEPS):
+            action = oracle.select_action(None, info).astype(np.float32)
+            record(action)
+            self.step(action)
+            if oracle.done:
+                oracle.reset(*env.set_new_target(p_stack=0.0))
+            info = env.compute_ob_info()
+        record(np.full(ACTION, np.nan, np.float32))
         return dict(zip(("observation", "action", "qpos", "qvel"), map(np.stack, zip(*rows))))
 
 
