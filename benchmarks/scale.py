@@ -22,7 +22,7 @@ from world4scorer.formats import nuplan_map
 from world4scorer.formats.pickles import load_pickle
 from world4scorer.formats.plan_files import write_plans
 from world4scorer.scene.map import LANE
-from world4scorer.town.layout import _ForOldNumpy, map_rows, write_map
+from world4scorer.town.navsim_files import _ForOldNumpy, map_rows, write_map
 
 CITY_LANES = 20_000
 

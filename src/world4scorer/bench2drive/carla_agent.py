@@ -27,7 +27,7 @@ class World4ScorerAgent(AutonomousAgent):
     _child: Any = None
 
     def set_global_plan(self, global_plan_gps: Any, global_plan_world_coord: Any) -> None:
-        """The base class keeps only a node in every 50 m."""
+        """Keep the whole route, since the base class keeps only a node in every 50 m."""
         super().set_global_plan(global_plan_gps, global_plan_world_coord)
         nodes = [(at.location.x, at.location.y, option.value) for at, option in global_plan_world_coord]
         self._route = {"nodes": nodes, "first_fix": [global_plan_gps[0][0][key] for key in ("lat", "lon")]}
@@ -37,27 +37,33 @@ class World4ScorerAgent(AutonomousAgent):
         run, *names = path_to_conf_file.split("+RouteScenario_")
         self.track = Track.SENSORS
         self._comfort_log: dict[int, Any] = {}
-        saved = names and os.environ.get("SAVE_PATH")
-        self._log_path = Path(saved, "RouteScenario_" + names[-1], "metric_info.json") if saved else None
+        self._log_path: Path | None = None
+        if names and os.environ.get("SAVE_PATH"):
+            self._log_path = Path(os.environ["SAVE_PATH"], "RouteScenario_" + names[-1], "metric_info.json")
         # The leaderboard's packages are for its Python, not for the child's.
         environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
         command = [*COMMAND, "serve", str(Path(run).absolute())]
         self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self._sensors = self._ask(self._route)["sensors"]
-        self._looking = True
+        self._images_due = True
 
     def sensors(self) -> list[dict[str, Any]]:
         return self._sensors
 
     def run_step(self, input_data: dict[str, Any], timestamp: float) -> Any:
-        cameras = [sensor["id"] for sensor in self._sensors if sensor["type"] == "sensor.camera.rgb" and self._looking]
-        images = [input_data[name][1] for name in cameras]
+        cameras = [sensor["id"] for sensor in self._sensors if sensor["type"] == "sensor.camera.rgb"]
+        images = [input_data[name][1] for name in cameras] if self._images_due else []
         speed = input_data["speed"][1]["speed"]
-        readings = {name: [float(value) for value in input_data[name][1]] for name in ("gnss", "imu")}
-        about = {"time_s": float(timestamp), "speed": speed and float(speed), "shapes": [i.shape for i in images]}
-        answer = self._ask({**readings, **about}, images)
-        self._looking = answer.pop("look_next")
-        if self._log_path:  # The benchmark's own record of the true motion. The driver never sees it.
+        readings = {
+            "gnss": [float(value) for value in input_data["gnss"][1]],
+            "imu": [float(value) for value in input_data["imu"][1]],
+            "time_s": float(timestamp),
+            "speed": None if speed is None else float(speed),
+            "shapes": [image.shape for image in images],
+        }
+        answer = self._ask(readings, images)
+        self._images_due = answer.pop("look_next")
+        if self._log_path:  # This is the benchmark's record of the true motion. The driver never sees it.
             self._comfort_log[len(self._comfort_log)] = self.get_metric_info()
         return carla.VehicleControl(**answer)
 
@@ -72,8 +78,9 @@ class World4ScorerAgent(AutonomousAgent):
         self._child.communicate()
         self._child = None
 
-    def _ask(self, message: dict[str, Any], images: Any = ()) -> dict[str, Any]:
-        with suppress(OSError):  # A broken pipe: the child has ended, and the empty answer says so.
+    def _ask(self, message: dict[str, Any], images: Any = ()) -> Any:
+        """Send a line of JSON and the images to the driver, and return its decoded answer."""
+        with suppress(OSError):  # If the child has ended, the pipe breaks, and the empty answer says so.
             self._child.stdin.write(json.dumps(message).encode() + b"\n")
             for image in images:
                 self._child.stdin.write(image.tobytes())

@@ -6,16 +6,17 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 from xml.etree import ElementTree
 
 from world4scorer.errors import InputError
+from world4scorer.formats.limits import MB, check_file_size
 from world4scorer.formats.pickles import expecting
 from world4scorer.jobs.files import read_json
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 
 MAX_TICKS = 4000  # At 20 Hz.
-MAX_BYTES = 256 << 20
+MAX_BYTES = 256 * MB
 # What each event multiplies a route's score by.
 INFRACTIONS = {
     "collisions_layout": 0.65,
@@ -32,9 +33,52 @@ INFRACTIONS = {
     "route_timeout": 1.0,
 }
 SPEED_MESSAGE = "Average speed is {}% of the surrounding traffic's one"  # The benchmark's tools parse this.
-Record = dict[str, Any]
 _OTHER_SET = "These are results on another set of routes; versions 0.0.3 and 0.0.4 each have their own."
 _STATUS = re.compile(r"Perfect|Completed|Started|Failed( - .+)?")
+
+
+class _ScorePenalty(TypedDict, total=False):
+    score_penalty: float  # The product of the infractions' factors, from 0 to 1.
+
+
+class Scores(_ScorePenalty):
+    score_route: float  # The percentage of the route that was completed.
+    score_composed: float  # The Driving Score: completion times penalty.
+
+
+class Meta(TypedDict):
+    route_length: float  # In metres.
+    duration_game: float  # In simulated seconds.
+    duration_system: float  # In seconds on the clock.
+
+
+class Verdict(TypedDict):
+    """The part of a record that says how the route went."""
+
+    status: str
+    num_infractions: int
+    infractions: dict[str, list[str]]
+    scores: Scores
+
+
+class _RecordDetails(TypedDict, total=False):
+    """The town's records have all of these, but no figure needs them, so other result files may lack them."""
+
+    weather_id: str
+    num_infractions: int
+    meta: Meta
+    town_name: str
+
+
+class Record(_RecordDetails):
+    """One repetition of one route, as the leaderboard stores it."""
+
+    route_id: str  # Such as RouteScenario_7_rep0.
+    scenario_name: str  # The scenario type and a number, such as StaticCutIn_1.
+    save_name: str  # The folder of the route's comfort log.
+    status: str  # Perfect, Completed, Started, or Failed with a reason.
+    infractions: dict[str, list[str]]  # A message for each event, by the names in `INFRACTIONS`.
+    scores: Scores
 
 
 def route_id(number: object) -> str:
@@ -46,16 +90,20 @@ def route_of(name: str) -> str:
     return re.sub(r"_rep\d+$", "_rep0", name)
 
 
-def score_route(status: str, completion: float, infractions: Mapping[str, list[str]], outside: float) -> Record:
-    """A record's verdict. `completion` and `outside`, the share driven outside the lanes, are percentages."""
-    penalty = math.prod(INFRACTIONS[name] ** len(events) for name, events in infractions.items()) * (1 - outside / 100)
+def score_route(status: str, completion: float, infractions: Mapping[str, list[str]], outside: float) -> Verdict:
+    """`completion` and `outside`, the share driven outside the lanes, are percentages."""
+    penalty = math.prod(INFRACTIONS[name] ** len(events) for name, events in infractions.items())
+    penalty *= 1 - outside / 100
     count = sum(map(len, infractions.values()))
-    scores = {"score_route": completion, "score_penalty": penalty, "score_composed": completion * penalty}
     return {
         "status": "Perfect" if status == "Completed" and not count else status,
         "num_infractions": count,
         "infractions": dict(infractions),
-        "scores": {name: round(value, 6) for name, value in scores.items()},
+        "scores": {
+            "score_route": round(completion, 6),
+            "score_penalty": round(penalty, 6),
+            "score_composed": round(completion * penalty, 6),
+        },
     }
 
 
@@ -74,7 +122,7 @@ def scenario_type(record: Record) -> str:
 
 
 class Evaluation(NamedTuple):
-    """A file of `w4s drive` also gives the routes that were due, and its comfort logs."""
+    """The records of one evaluation. A file of `w4s drive` also gives the routes that were due, and comfort logs."""
 
     records: dict[str, Record]  # By their `route_id`, which includes the repetition.
     due: dict[str, str] | None = None  # Each route's scenario type.
@@ -91,9 +139,9 @@ class Evaluation(NamedTuple):
         routes = self.routes()
         shared = routes.keys() & due.keys()
         for name in sorted(shared):
-            if due[name] not in ("", scenario_type(routes[name])):
-                found = scenario_type(routes[name])
-                raise InputError(f"{name} is a {due[name]} in {origin}, but a {found} in the results. {_OTHER_SET}")
+            recorded = scenario_type(routes[name])
+            if due[name] not in ("", recorded):
+                raise InputError(f"{name} is a {due[name]} in {origin}, but a {recorded} in the results. {_OTHER_SET}")
         if len(shared) < len(routes) and len(shared) <= len(due) / 2:
             raise InputError(
                 f"{origin} lacks {len(routes) - len(shared)} of the {len(routes)} recorded routes, and only "
@@ -106,33 +154,37 @@ class Evaluation(NamedTuple):
         """Refuse two evaluations that have few routes in common, or whose ids mean different routes."""
         ours, theirs = self.routes(), other.routes()
         shared = ours.keys() & theirs.keys()
-        alike = all(_setting(ours[name]) == _setting(theirs[name]) for name in shared)
+        alike = all(_town_and_scenario(ours[name]) == _town_and_scenario(theirs[name]) for name in shared)
         overlapping = len(shared) > min(len(ours), len(theirs)) / 2
         if not (alike and overlapping and self.due == other.due and self.town_version == other.town_version):
             raise InputError("The two evaluations are not of the same routes, so they cannot be compared in pairs.")
 
 
-def _setting(record: Record) -> tuple[str | None, str]:
+def _town_and_scenario(record: Record) -> tuple[str | None, str]:
     return record.get("town_name"), scenario_type(record)
 
 
 def read_evaluation(paths: Sequence[Path]) -> Evaluation:
     """From result files, and folders of them."""
-    evaluation, homes = Evaluation({}), dict[str, Path]()
-    for path in (file for given in paths for file in _files(given)):
-        content = read_json(_small(path))
+    evaluation = Evaluation({})
+    file_of: dict[str, Path] = {}
+    for path in (file for given in paths for file in _result_files(given)):
+        check_file_size(path, MAX_BYTES)
+        content = read_json(path)
         with expecting(path, "a Bench2Drive result file"):
-            found = [_checked(record) for record in content["_checkpoint"]["records"]]
-            if "routes" in content:
+            records = [_checked(record) for record in content["_checkpoint"]["records"]]
+            if "routes" in content:  # Only `w4s drive` lists the routes that were due.
                 due = {**(evaluation.due or {}), **content["routes"]}
                 town_version = content.get("job", {}).get("town_version", 1)
                 caveats = evaluation.caveats | Caveats.from_json(content.get("caveats", {}))
                 evaluation = Evaluation(evaluation.records, due, path.parent, town_version, caveats)
-        for record in found:
-            if (name := record["route_id"]) in homes:
-                where = path if homes[name] == path else f"{homes[name]} and {path}"
+        for record in records:
+            name = record["route_id"]
+            if name in file_of:
+                where = path if file_of[name] == path else f"{file_of[name]} and {path}"
                 raise InputError(f"{name} is recorded twice, in {where}. Remove the record that should not count.")
-            evaluation.records[name], homes[name] = record, path
+            evaluation.records[name] = record
+            file_of[name] = path
     return evaluation
 
 
@@ -151,35 +203,34 @@ def read_routes(path: Path) -> dict[str, str]:
 
 
 def _routes_in(path: Path) -> dict[str, str]:
+    check_file_size(path, MAX_BYTES)
     try:
-        routes = ElementTree.parse(_small(path)).getroot().findall("route")
+        routes = ElementTree.parse(path).getroot().findall("route")
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML: {error}") from error
-    types = [[scenario.get("type", "") for scenario in route.iter("scenario")] for route in routes]
-    due = {route_id(route.get("id")): (*kinds, "")[0] for route, kinds in zip(routes, types)}
+    due = {}
+    for route in routes:
+        scenario = route.find(".//scenario")
+        due[route_id(route.get("id"))] = "" if scenario is None else scenario.get("type", "")
     if len(due) < len(routes):
         raise InputError(f"{path} lists a route twice.")
     return due
 
 
-def _files(path: Path) -> list[Path]:
+def _result_files(path: Path) -> list[Path]:
     """A folder's merged file repeats the others, so it counts only on its own."""
     if not path.is_dir():
         return [path]
     files = sorted(path.glob("[!.]*.json"))
     parts = [file for file in files if not file.name.endswith(("merged.json", "_ability.json"))]
-    if not (chosen := parts or [file for file in files if file.name.endswith("merged.json")]):
+    chosen = parts or [file for file in files if file.name.endswith("merged.json")]
+    if not chosen:
         raise InputError(f"{path} holds no result files (*.json).")
     return chosen
 
 
-def _small(path: Path) -> Path:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB.")
-    return path
-
-
-def _checked(record: Record) -> Record:
+def _checked(record: Any) -> Record:
+    """Check what the figures need of a record. Unlike a schema's message, these name the route."""
     name = record["route_id"]
     for field in ("route_id", "status", "scenario_name", "save_name"):
         if not isinstance(record.get(field), str):

@@ -11,7 +11,7 @@ import math
 import os
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypedDict
 
 import numpy as np
 
@@ -26,6 +26,21 @@ from world4scorer.scene.map import HEADING
 from world4scorer.scene.observation import EgoState
 from world4scorer.scene.route import Route
 
+Sensor = dict[str, "str | float"]  # One entry of the leaderboard's list of sensors.
+
+
+class _RouteMessage(TypedDict):
+    nodes: list[tuple[float, float, int]]  # Each node's x, y and RoadOption.
+    first_fix: list[float]  # The first node's latitude and longitude.
+
+
+class _TickMessage(TypedDict):
+    gnss: list[float]  # Latitude, longitude and altitude.
+    imu: list[float]  # Three accelerations, three angular velocities and the compass.
+    time_s: float
+    speed: float | None
+    shapes: list[list[int]]  # One for each image that follows.
+
 
 def write_agent(path: Path) -> None:
     """A copy of the agent that starts this very installation."""
@@ -39,12 +54,13 @@ def write_agent(path: Path) -> None:
         temporary.write_text(source.replace('COMMAND = ["w4s"]', f"COMMAND = {command}"), encoding="utf-8")
 
 
-def sensors() -> list[dict[str, Any]]:
-    level, (width, height) = {"roll": 0.0, "pitch": 0.0}, IMAGE_SIZE
-    camera = {"type": "sensor.camera.rgb", **level, "z": MOUNT_HEIGHT_M, "width": width, "height": height}
-    on_axle = {**level, "yaw": 0.0, "x": -AXLE_M, "y": 0.0, "z": 0.0}
+def sensors() -> list[Sensor]:
+    width, height = IMAGE_SIZE
+    level: Sensor = {"roll": 0.0, "pitch": 0.0}
+    camera: Sensor = {"type": "sensor.camera.rgb", **level, "z": MOUNT_HEIGHT_M, "width": width, "height": height}
+    on_axle: Sensor = {**level, "yaw": 0.0, "x": -AXLE_M, "y": 0.0, "z": 0.0}
     return [
-        *({**camera, "id": name, **dict(zip(("x", "y", "yaw", "fov"), mount))} for name, mount in MOUNTS.items()),
+        *({**camera, "id": name, "x": x, "y": y, "yaw": yaw, "fov": fov} for name, (x, y, yaw, fov) in MOUNTS.items()),
         {"type": "sensor.other.gnss", "id": "gnss", **on_axle},
         {"type": "sensor.other.imu", "id": "imu", **on_axle},
         {"type": "sensor.speedometer", "id": "speed", "reading_frequency": 1e6 / TICK_US},
@@ -62,15 +78,15 @@ def serve(planner: Planner, questions: BinaryIO, answers: BinaryIO) -> None:
         answers.write(json.dumps(message, allow_nan=False).encode() + b"\n")
         answers.flush()
 
-    given = json.loads(questions.readline())
+    given: _RouteMessage = json.loads(questions.readline())
     points = [(x, -y) for x, y, _ in given["nodes"]]
     route = Route(points, [MANOEUVRES.get(option, "") for _, _, option in given["nodes"]])
-    driver, locator = Driver(planner, route, LINCOLN), Locator(given["first_fix"], points[0], route.line[0, HEADING])
+    driver = Driver(planner, route, LINCOLN)
+    locator = Locator(given["first_fix"], points[0], route.line[0, HEADING])
     answer(sensors=sensors())
     for line in questions:
-        tick = json.loads(line)
-        frames = [np.frombuffer(questions.read(math.prod(shape)), np.uint8).reshape(shape) for shape in tick["shapes"]]
-        images = [np.ascontiguousarray(frame[..., 2::-1]) for frame in frames]
+        tick: _TickMessage = json.loads(line)
+        images = [_read_image(questions, shape) for shape in tick["shapes"]]
         vx, vy, ax, ay = ego_motion(tick["speed"], tick["imu"])
         ego = EgoState(vx, vy, ax, ay, round(tick["time_s"] * 1e6))
         pose = locator.update(tick["time_s"], tick["gnss"], tick["imu"][6], vx)
@@ -78,3 +94,9 @@ def serve(planner: Planner, questions: BinaryIO, answers: BinaryIO) -> None:
         control = driver.step(pose, ego, images.copy) if images else driver.controller.control(pose, ego)
         look_next = bool(driver.due(ego.time_us + TICK_US))
         answer(steer=-control.steer, throttle=control.throttle, brake=control.brake, look_next=look_next)
+
+
+def _read_image(pipe: BinaryIO, shape: list[int]) -> np.ndarray:
+    """RGB, from the pipe's BGRA bytes."""
+    bgra = np.frombuffer(pipe.read(math.prod(shape)), np.uint8).reshape(shape)
+    return np.ascontiguousarray(bgra[..., 2::-1])

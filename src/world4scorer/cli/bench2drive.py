@@ -1,6 +1,6 @@
 import json
 from pathlib import Path
-from typing import Annotated, Optional
+from typing import Annotated, Any, Optional
 
 from typer import Argument, Option
 
@@ -23,33 +23,36 @@ def summarise(
     from world4scorer.bench2drive.records import read_evaluation, read_routes
 
     whole = read_evaluation(results)
-    first = whole.within(read_routes(routes), routes) if routes else whole
-    figures = summary.summarise(first.records, first.due, logs or first.logs)
-    figures["left_out"] = len(whole.records) - len(first.records)
-    figures["caveats"] = first.caveats.to_json()
+    ours = whole.within(read_routes(routes), routes) if routes else whole
+    figures: dict[str, Any] = {
+        **summary.summarise(ours.records, ours.due, logs or ours.logs),
+        "left_out": len(whole.records) - len(ours.records),
+        "caveats": ours.caveats.to_json(),
+    }
     if against:
-        other = read_evaluation([against])
+        theirs = read_evaluation([against])
         if routes:
-            other = other.within(read_routes(routes), routes)
-        first.check_paired(other)
-        figures["against"] = summary.lead(first.records, other.records, first.due)
-        figures["against_missing"] = figures["routes"] - len(other.routes())
-        figures["against_caveats"] = other.caveats.to_json()
+            theirs = theirs.within(read_routes(routes), routes)
+        ours.check_paired(theirs)
+        figures["against"] = summary.lead(ours.records, theirs.records, ours.due)
+        figures["against_missing"] = figures["routes"] - len(theirs.routes())
+        figures["against_caveats"] = theirs.caveats.to_json()
     if as_json:
         print(json.dumps(figures, indent=1))
         return
 
     print(driving(figures))
-    print_caveats(first.caveats)
+    print_caveats(ours.caveats)
     fewest, most = figures["repetitions"]
     if most > 1:
-        print(f"Each route is the mean of its {most if fewest == most else f'{fewest} to {most}'} repetitions.")
+        count = most if fewest == most else f"{fewest} to {most}"
+        print(f"Each route is the mean of its {count} repetitions.")
     if figures["left_out"]:
         print(f"Records left out, since {routes} does not list their routes: {figures['left_out']}")
     if against:
         for key, lead in figures["against"].items():
             print(f"Lead in {key.replace('_', ' ')} over {against}: {points(lead['lead'], lead['interval'], '+')}")
-        print_caveats(other.caveats, f"{against}: ")
+        print_caveats(theirs.caveats, f"{against}: ")
         if figures["against_missing"]:
             print(f"Routes MISSING from {against}, counted as failures: {figures['against_missing']}")
 

@@ -8,7 +8,7 @@ from world4scorer.cli.options import Overwrite, Workers
 from world4scorer.cli.text import driving, origin, print_caveats
 from world4scorer.scene.caveats import Caveats
 
-Who = Annotated[str, Argument(help="A run's folder, an exported planner, or `expert`.")]
+DriverName = Annotated[str, Argument(help="A run's folder, an exported planner, or `expert`.")]
 Seed = Annotated[int, Option(min=0, help="Of the towns, routes and traffic.")]
 
 
@@ -18,7 +18,7 @@ class Towns(str, Enum):
 
 
 def drive(
-    run: Who,
+    run: DriverName,
     out: Annotated[Path, Option(help="The folder to write. Routes already in it are kept.")],
     routes: Annotated[int, Option(help="How many, each in a town of its own.")] = 100,
     towns: Annotated[Towns, Option(help="Choose settings in the validation towns.")] = Towns.test,
@@ -34,18 +34,18 @@ def drive(
 
     Example: w4s drive out/demo/run --out out/drive --routes 20
     """
-    from world4scorer.closed_loop import drive as running
+    from world4scorer.closed_loop.drive import drive as drive_routes
     from world4scorer.planner.driver import Aids
 
     aids = Aids(command_retention, route_reranking, inertial_reranking)
-    results = running.drive(run, out, routes, towns.value, seed, aids, video, workers, overwrite)
+    results = drive_routes(run, out, routes, towns.value, seed, aids, video, workers, overwrite)
     print(driving(results["summary"]))
     print_caveats(Caveats.of_result(results))
     print(f"These routes are in generated towns, not in CARLA. For pictures: w4s report {out}")
 
 
 def visit(
-    run: Who,
+    run: DriverName,
     scenes: Annotated[Path, Argument(help="The scene store to write.")],
     routes: Annotated[int, Option(help="How many. Each gives about 70 scenes.")] = 400,
     add: Annotated[Optional[Path], Option(help="An earlier round's store, whose scenes are included.")] = None,
@@ -60,5 +60,6 @@ def visit(
     from world4scorer.closed_loop.drive import visit_towns
     from world4scorer.scene.store import open_scenes
 
-    store = visit_towns(run, scenes, routes, seed, open_scenes(add) if add else None, workers, overwrite)
+    earlier = open_scenes(add) if add else None
+    store = visit_towns(run, scenes, routes, seed, earlier, workers, overwrite)
     print(f"{scenes}: {origin(store.source, len(store))}")

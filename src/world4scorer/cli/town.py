@@ -22,5 +22,5 @@ def town(
     from world4scorer.town.dataset import TownPlan, make_towns
 
     plan = TownPlan.of(scenes, seed=seed, image_size=image_size, left_hand=left_hand)
-    made = make_towns(out, plan, workers, overwrite)
-    print(f"{out}: {made['scenes']:,} generated scenes in {made['towns']} towns")
+    marker = make_towns(out, plan, workers, overwrite)
+    print(f"{out}: {marker['scenes']:,} generated scenes in {marker['towns']} towns")

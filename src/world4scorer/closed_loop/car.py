@@ -16,14 +16,19 @@ from world4scorer.planner.controller import (
 )
 from world4scorer.scene.observation import EgoState, Vehicle
 
-_PEDAL_SHARE, _STEERING_SHARE = TICK_S / (TICK_S + 0.2), TICK_S / (TICK_S + 0.05)
-_STEERING_RAD_PER_S = 1.2
+# The actuators lag by 0.2 s and 0.05 s: each tick closes this share of the gap to what is commanded.
+_PEDAL_SHARE = TICK_S / (TICK_S + 0.2)
+_STEERING_SHARE = TICK_S / (TICK_S + 0.05)
+_MOST_STEERING_PER_TICK_RAD = 1.2 * TICK_S
 
 
 class Car:
     def __init__(self, pose: np.ndarray, vehicle: Vehicle) -> None:
-        self.pose, self.vehicle = pose, vehicle  # The rear axle, in the world frame.
-        self.speed_mps = self.acceleration_mps2 = self.steering_rad = 0.0
+        self.pose = pose  # The rear axle, in the world frame.
+        self.vehicle = vehicle
+        self.speed_mps = 0.0
+        self.acceleration_mps2 = 0.0
+        self.steering_rad = 0.0
         self.ticks = 0
 
     @property
@@ -42,15 +47,17 @@ class Car:
 
     @property
     def centre(self) -> tuple[float, float]:
-        return self.point((self.vehicle.front_m - self.vehicle.rear_m) / 2)
+        return self.point(self.vehicle.centre_m)
 
     def tick(self, control: Control, top_speed_mps: float = math.inf) -> None:
-        command = control.throttle * FULL_THROTTLE_MPS2 - control.brake * FULL_BRAKE_MPS2
-        self.acceleration_mps2 += (command - self.acceleration_mps2) * _PEDAL_SHARE
-        turn_rad, most_rad = (control.steer * FULL_STEER_RAD - self.steering_rad) * _STEERING_SHARE, _STEERING_RAD_PER_S
-        self.steering_rad += min(max(turn_rad, -most_rad * TICK_S), most_rad * TICK_S)
+        """Drive for one tick. The car never reverses, and `top_speed_mps` keeps it from passing through a vehicle."""
+        commanded_mps2 = control.throttle * FULL_THROTTLE_MPS2 - control.brake * FULL_BRAKE_MPS2
+        self.acceleration_mps2 += (commanded_mps2 - self.acceleration_mps2) * _PEDAL_SHARE
+        turn_rad = (control.steer * FULL_STEER_RAD - self.steering_rad) * _STEERING_SHARE
+        self.steering_rad += min(max(turn_rad, -_MOST_STEERING_PER_TICK_RAD), _MOST_STEERING_PER_TICK_RAD)
         self.speed_mps += self.acceleration_mps2 * TICK_S
         if not 0.0 <= self.speed_mps <= top_speed_mps:
-            self.speed_mps, self.acceleration_mps2 = max(min(self.speed_mps, top_speed_mps), 0.0), 0.0
+            self.speed_mps = max(min(self.speed_mps, top_speed_mps), 0.0)
+            self.acceleration_mps2 = 0.0
         self.pose = np.array([*self.point(self.speed_mps * TICK_S), self.pose[2] + self.yaw_rate * TICK_S])
         self.ticks += 1

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, TypeVar
 
 from world4scorer.bench2drive.comfort import LOG
 from world4scorer.bench2drive.records import Record, route_id
@@ -23,6 +23,9 @@ from world4scorer.closed_loop.folder import (
     ROUTE_FORMAT,
     VERSION,
     VIDEO,
+    DriveJob,
+    DrivenRoute,
+    DriveResults,
     drive_files,
     read_route,
 )
@@ -34,8 +37,8 @@ from world4scorer.closed_loop.world import World
 from world4scorer.errors import InputError
 from world4scorer.jobs.files import write_document
 from world4scorer.jobs.outputs import open_output
-from world4scorer.jobs.progress import note, track
-from world4scorer.jobs.workers import map_in_processes
+from world4scorer.jobs.progress import note
+from world4scorer.jobs.workers import map_with_progress
 from world4scorer.model.precision import best_device, half_type, torch_threads
 from world4scorer.planner.controller import Control
 from world4scorer.planner.driver import Aids
@@ -50,21 +53,30 @@ from world4scorer.town import TOWN_VERSION
 
 EXPERT = "expert"
 MAX_ROUTES = 100_000
+T = TypeVar("T")
+
+
+class _Identity(TypedDict):
+    """The part of a job that says who drives."""
+
+    weights: str
+    settings: Mapping[str, Any]
+    precision: str
 
 
 @dataclass(frozen=True)
-class _Wheel:
-    """Who drives. It pickles as a path, and each route loads the planner anew."""
+class _DriverSource:
+    """Where each route gets its driver. It pickles as a path, from which the route loads the planner anew."""
 
-    run: Path | None
+    run: Path | None  # None for the expert.
     aids: Aids
     digest: str
-    settings: dict[str, Any]  # They weight the scores and re-rank, so they decide a drive as the weights do.
+    settings: Mapping[str, Any]  # They weight the scores and re-rank, so they decide a drive as the weights do.
     large: bool  # A ViT takes the GPU, or all cores, from one process.
     caveats: Caveats = NO_CAVEATS
 
     @classmethod
-    def of(cls, run: str | Path, aids: Aids) -> _Wheel:
+    def of(cls, run: str | Path, aids: Aids) -> _DriverSource:
         if str(run) == EXPERT and not (Path(run) / RUN_INDEX).exists():
             return cls(None, aids, EXPERT, {}, False)
         if not Path(run).exists():
@@ -74,7 +86,7 @@ class _Wheel:
         return cls(Path(run), aids, weights_digest(Path(run)), planner.settings.changes(), large, planner.caveats)
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> _Identity:
         """A large planner computes in the precision that its device has. All others use float32 on a CPU."""
         precision = half_type(best_device()) if self.large else None
         return {"weights": self.digest, "settings": self.settings, "precision": str(precision or "float32")}
@@ -85,6 +97,7 @@ class _Wheel:
 
     @contextmanager
     def pilot(self, world: World) -> Iterator[Pilot | None]:
+        """Yields None if the expert drives."""
         if not self.run:
             yield None
             return
@@ -94,8 +107,8 @@ class _Wheel:
                 raise InputError(f"{self.run} has changed during the drive. Wait until its training has ended.")
             yield Pilot(world, planner, self.aids)
 
-    def on_each(self, job: Callable[[Episode], Any], episodes: Sequence[Episode], workers: int | None) -> list[Any]:
-        return list(track(map_in_processes(job, episodes, 1 if self.large else workers), "Driving", len(episodes)))
+    def on_each(self, job: Callable[[Episode], T], episodes: Sequence[Episode], workers: int | None) -> list[T]:
+        return list(map_with_progress(job, episodes, "Driving", 1 if self.large else workers))
 
 
 def drive(
@@ -108,18 +121,32 @@ def drive(
     video: bool = False,
     workers: int | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> DriveResults:
     """Drive, or resume, the first `routes` routes. Returns `results.json`."""
-    wheel, episodes = _Wheel.of(run, aids or Aids()), _episodes(towns, seed, routes)
-    job = {**wheel.identity, "town_version": TOWN_VERSION, "towns": towns, "seed": seed, "aids": wheel.aids._asdict()}
-    with open_output(out, DRIVE, job, drive_files(video), overwrite, wheel.inputs):
-        records = wheel.on_each(partial(_drive_route, wheel, out, video), episodes, workers)
+    source = _DriverSource.of(run, aids or Aids())
+    episodes = _episodes(towns, seed, routes)
+    job: DriveJob = {
+        **source.identity,
+        "town_version": TOWN_VERSION,
+        "towns": towns,
+        "seed": seed,
+        "aids": source.aids._asdict(),
+    }
+    with open_output(out, DRIVE, job, drive_files(video), overwrite, source.inputs):
+        records = source.on_each(partial(_drive_route, source, out, video), episodes, workers)
         due = {route_id(episode.number): episode.hazard for episode in episodes}
         summary = summarise({record["route_id"]: record for record in records}, due, out)
-        about = {"source": TOWN_SOURCE, "driver": Path(run).absolute().name, "job": job, "routes": due}
-        content = {**merged(records, summary), **about, "summary": summary, "caveats": wheel.caveats.to_json()}
-        write_document(out / INDEX, FORMAT, VERSION, content)
-    return content
+        results: DriveResults = {
+            **merged(records, summary),
+            "source": TOWN_SOURCE,
+            "driver": Path(run).absolute().name,
+            "job": job,
+            "routes": due,
+            "summary": summary,
+            "caveats": source.caveats.to_json(),
+        }
+        write_document(out / INDEX, FORMAT, VERSION, results)
+    return results
 
 
 def visit_towns(
@@ -131,25 +158,39 @@ def visit_towns(
     workers: int | None = None,
     overwrite: bool = False,
 ) -> SceneStore:
-    """A store of the states that a planner, taking turns with the expert, visits in training towns; and `earlier`'s."""
-    wheel, episodes, parts = _Wheel.of(run, Aids()), _episodes("train", seed, routes), out / ".routes"
-    job = {**wheel.identity, "seed": seed, "routes": routes, "earlier": earlier and earlier.digest}
-    job["town_version"] = TOWN_VERSION
-    job["selection of earlier scenes"] = earlier and earlier.content_digest
-    if earlier and (earlier.source["kind"] != TOWN_SOURCE or any(log.split for log in earlier.logs)):
-        raise InputError(f"{earlier.path} was not written by `w4s visit`.")
-    if earlier and any(log.name == episodes[0].town for log in earlier.logs):
-        raise InputError(f"{earlier.path} already has the routes of seed {seed}. Pass another --seed.")
-    inputs = [*wheel.inputs, *([earlier.path] if earlier else [])]
+    """A round of DAgger: store the states that a planner visits in training towns, with the scenes of `earlier`."""
+    source = _DriverSource.of(run, Aids())
+    episodes = _episodes("train", seed, routes)
+    job = {
+        **source.identity,
+        "seed": seed,
+        "routes": routes,
+        "earlier": earlier and earlier.digest,
+        "town_version": TOWN_VERSION,
+        "selection of earlier scenes": earlier and earlier.content_digest,
+    }
+    earlier_stores = []
+    if earlier:
+        _check_earlier_round(earlier, episodes[0])
+        earlier_stores.append(earlier.path)
+    parts = out / ".routes"
+    inputs = [*source.inputs, *earlier_stores]
     with open_output(out, STORE, job, [STORE_INDEX, parts.name], overwrite, inputs, keep=[STORE_INDEX]) as output:
         if output.finished:
             note(f"{out} is up to date.")
         else:
-            found = wheel.on_each(partial(_visit_route, wheel, parts), episodes, workers)
-            stores = [*([earlier.path] if earlier else []), *filter(None, found)]
+            route_stores = source.on_each(partial(_visit_route, source, parts), episodes, workers)
+            stores = [*earlier_stores, *filter(None, route_stores)]
             join_stores(stores, out, {"kind": TOWN_SOURCE, "cameras": "drawn"})
     shutil.rmtree(parts, ignore_errors=True)
     return SceneStore(out)
+
+
+def _check_earlier_round(earlier: SceneStore, first: Episode) -> None:
+    if earlier.source["kind"] != TOWN_SOURCE or any(log.split for log in earlier.logs):
+        raise InputError(f"{earlier.path} was not written by `w4s visit`.")
+    if any(log.name == first.town for log in earlier.logs):
+        raise InputError(f"{earlier.path} already has the routes of seed {first.seed}. Pass another --seed.")
 
 
 def _episodes(towns: str, seed: int, count: int) -> list[Episode]:
@@ -158,11 +199,12 @@ def _episodes(towns: str, seed: int, count: int) -> list[Episode]:
     return [Episode(towns, seed, number) for number in range(count)]
 
 
-def _drive_route(wheel: _Wheel, out: Path, video: bool, episode: Episode) -> Record:
+def _drive_route(source: _DriverSource, out: Path, video: bool, episode: Episode) -> Record:
     folder = out / route_id(episode.number)
     if not (folder / ROUTE).exists() or (video and not (folder / VIDEO).exists()):
-        with episode.world() as world, wheel.pilot(world) as pilot, ExitStack() as stack:
-            driver, trace = pilot or Expert(world), Trace(world)
+        with episode.world() as world, source.pilot(world) as pilot, ExitStack() as stack:
+            driver = pilot or Expert(world)
+            trace = Trace(world)
             film = stack.enter_context(filming(world, folder / VIDEO, episode.hazard)) if video else None
 
             def step() -> Control:
@@ -174,14 +216,16 @@ def _drive_route(wheel: _Wheel, out: Path, video: bool, episode: Episode) -> Rec
 
             record, referee = episode.drive(world, step)
         trace.write_comfort_log(folder / LOG)
-        write_document(folder / ROUTE, ROUTE_FORMAT, VERSION, {"record": record, "picture": trace.picture(referee)})
+        write_document(
+            folder / ROUTE, ROUTE_FORMAT, VERSION, DrivenRoute(record=record, picture=trace.picture(referee))
+        )
     return read_route(folder)["record"]
 
 
-def _visit_route(wheel: _Wheel, parts: Path, episode: Episode) -> Path | None:
+def _visit_route(source: _DriverSource, parts: Path, episode: Episode) -> Path | None:
     folder = parts / str(episode.number)
     if not (folder / STORE_INDEX).exists():
-        with episode.world() as world, wheel.pilot(world) as pilot:
+        with episode.world() as world, source.pilot(world) as pilot:
             scenes = visit(episode, world, pilot)
         if not scenes:
             return None

@@ -20,7 +20,7 @@ from world4scorer.planner.controller import TICK_S, Control
 from world4scorer.scene.observation import Vehicle
 
 TOWNS = ("train", "validation", "test")
-_STREAM = 6  # Keeps these towns apart from those of `w4s town`, whatever the seeds.
+_STREAM = 6  # It keeps these towns apart from those of `w4s town`, whatever the seeds.
 
 
 class Episode(NamedTuple):
@@ -43,7 +43,8 @@ class Episode(NamedTuple):
 
     @contextmanager
     def world(self, vehicle: Vehicle | None = None) -> Iterator[World]:
-        rng, hazard = self.generator(), HAZARDS[self.hazard]
+        rng = self.generator()
+        hazard = HAZARDS[self.hazard]
         with tempfile.TemporaryDirectory() as folder:
             course = find_course(Path(folder), rng, hazard.suits)
             with open_world(course, vehicle or Vehicle(), rng) as world:
@@ -52,12 +53,22 @@ class Episode(NamedTuple):
 
     def drive(self, world: World, step: Callable[[], Control]) -> tuple[Record, Referee]:
         """Apply `step`'s control on every tick until the route ends."""
-        referee, start = Referee(world), time.perf_counter()
+        referee = Referee(world)
+        start = time.perf_counter()
         while not referee.status:
             world.tick(step())
             referee.watch()
-        name, seconds = route_id(self.number), (world.car.ticks * TICK_S, time.perf_counter() - start)
-        meta = dict(zip(("route_length", "duration_game", "duration_system"), (referee.length_m, *seconds)))
-        about = {"route_id": name, "scenario_name": f"{self.hazard}_1", "weather_id": "0", "save_name": name}
-        meta = {key: round(value, 3) for key, value in meta.items()}
-        return {**about, **referee.verdict(), "meta": meta, "town_name": self.town}, referee
+        record: Record = {
+            "route_id": route_id(self.number),
+            "scenario_name": f"{self.hazard}_1",
+            "weather_id": "0",
+            "save_name": route_id(self.number),
+            **referee.verdict(),
+            "meta": {
+                "route_length": round(referee.length_m, 3),
+                "duration_game": round(world.car.ticks * TICK_S, 3),
+                "duration_system": round(time.perf_counter() - start, 3),
+            },
+            "town_name": self.town,
+        }
+        return record, referee

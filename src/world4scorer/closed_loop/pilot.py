@@ -1,4 +1,4 @@
-"""Put a trained planner, or the expert, at the wheel of a world's car."""
+"""Let a trained planner drive a world's car."""
 
 from __future__ import annotations
 
@@ -14,9 +14,11 @@ class Pilot:
     """A `Driver` that sees the world through drawn cameras, with the methods of the `Expert`."""
 
     def __init__(self, world: World, planner: Planner, aids: Aids) -> None:
-        self._car, self._look = world.car, lambda: world.draw(planner.settings.preset.image_size)
+        self._car = world.car
+        self._look = lambda: world.draw(planner.settings.preset.image_size)
         self._driver = Driver(planner, world.course.route(), world.car.vehicle, aids)
-        self.controller, self.route = self._driver.controller, self._driver.route
+        self.controller = self._driver.controller
+        self.route = self._driver.route
 
     def step(self) -> Control:
         return self._driver.step(self._car.pose, self._car.ego, self._look)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
 
+from world4scorer.closed_loop.folder import RoutePicture
 from world4scorer.closed_loop.referee import Referee
 from world4scorer.closed_loop.world import World
 from world4scorer.jobs.files import atomic
@@ -20,14 +20,17 @@ _MARGIN_M = 18.0
 
 class Trace:
     def __init__(self, world: World) -> None:
-        self._world, self._ticks = world, list[tuple[float, ...]]()
+        self._world = world
+        self._ticks: list[tuple[float, ...]] = []
 
     def note(self) -> None:
+        """Add this tick's row: the centre's x and y, the heading, the accelerations and the yaw rate."""
         car = self._world.car
-        self._ticks.append((*car.centre, float(car.pose[2]), *car.ego[2:4], car.yaw_rate))
+        ax, ay = car.ego[2:4]
+        self._ticks.append((*car.centre, float(car.pose[2]), ax, ay, car.yaw_rate))
 
     def write_comfort_log(self, path: Path) -> None:
-        """As a CARLA agent would: left-handed world vectors, and angles in degrees."""
+        """Write it as a CARLA agent would, with left-handed world vectors and angles in degrees."""
         steps = {}
         for tick, (x, y, heading, ax, ay, yaw_rate) in enumerate(self._ticks):
             cos, sin = math.cos(heading), math.sin(heading)
@@ -43,20 +46,19 @@ class Trace:
         with atomic(path) as temporary:
             temporary.write_text(json.dumps(steps, separators=(",", ":")))
 
-    def picture(self, referee: Referee) -> dict[str, Any]:
-        """World points of the roads, the route, the path driven and the hazard, inside a square (x, y, side)."""
-        course, path = self._world.course, np.array(self._ticks)[::10, :2]
-        both = np.concatenate([path, referee.line[:, :2]])
-        (x, y), half_m = (both.min(axis=0) + both.max(axis=0)) / 2, np.ptp(both, axis=0).max() / 2 + _MARGIN_M
-        near = course.router.map.near(x, y, half_m)
-        paved = near[np.isin(course.router.map.polygons["layer"][near], (INTERSECTION, ROADBLOCK))]
-        lines = {"route": referee.line[::3, :2], "path": np.concatenate([path, [self._world.car.centre]])}
+    def picture(self, referee: Referee) -> RoutePicture:
+        path = np.array(self._ticks)[::10, :2]
+        shown = np.concatenate([path, referee.line[:, :2]])
+        x, y = (shown.min(axis=0) + shown.max(axis=0)) / 2
+        half_side_m = np.ptp(shown, axis=0).max() / 2 + _MARGIN_M
+        router = self._world.course.router
+        near = router.map.near(x, y, half_side_m)
+        paved = near[np.isin(router.map.polygons["layer"][near], (INTERSECTION, ROADBLOCK))]
+        outlines = shapely.simplify(router.shapes[paved], 0.3)
         return {
-            "square": np.round([x - half_m, y - half_m, 2 * half_m], 1).tolist(),
-            "roads": [
-                shapely.get_coordinates(shape).round(1).tolist()
-                for shape in shapely.simplify(course.router.shapes[paved], 0.3)
-            ],
-            **{name: points.round(1).tolist() for name, points in lines.items()},
+            "square": np.round([x - half_side_m, y - half_side_m, 2 * half_side_m], 1).tolist(),
+            "roads": [shapely.get_coordinates(outline).round(1).tolist() for outline in outlines],
+            "route": referee.line[::3, :2].round(1).tolist(),
+            "path": np.concatenate([path, [self._world.car.centre]]).round(1).tolist(),
             "marks": referee.marks,
         }

@@ -22,9 +22,9 @@ from world4scorer.scene.log import LIGHT, VEHICLE
 from world4scorer.scene.map import ARC, nearest_vertex
 from world4scorer.scene.observation import Vehicle
 from world4scorer.town.bodies import SIGHT_M, Bodies
-from world4scorer.town.traffic import STANDING, STEP_S, libsumo, read_signals, read_users, running, shows_red
+from world4scorer.town.traffic import SPEED, STANDING, STEP_S, libsumo, read_signals, read_users, running, shows_red
 
-TICKS_PER_STEP = round(STEP_S / TICK_S)
+TICKS_PER_SUMO_STEP = round(STEP_S / TICK_S)
 DRIVEN = "driven"  # The ego's name in SUMO, and its route's.
 CAST = ("car", "car", "car", "parked", "cones", "walker")  # Whom a hazard may bring on.
 _ON_ITS_ROUTE = 1  # moveToXY's keepRoute: on the route's nearest lane. SUMO can crash on a vehicle off its lanes.
@@ -36,40 +36,52 @@ class World:
     """SUMO takes a step every five ticks, and its users glide between steps. `script` is advanced before each."""
 
     def __init__(self, course: Course, vehicle: Vehicle, names: list[str], types: list[str]) -> None:
-        self.course, self.car = course, Car(course.pose(course.start_m), vehicle)
+        self.course = course
+        self.car = Car(course.pose(course.start_m), vehicle)
+        self._rig = standard_rig()
+        self._top_speed_mps = math.inf
+        self.touched: np.void | None = None  # The BOX that the car is in contact with.
+
+        # The users are the background traffic, then the hazards' cast, and last the ego.
         self.names = [*names, *(f"staged{k}" for k in range(len(CAST))), DRIVEN]
         self.types = [*types, *CAST, "ego"]
-        self._column, self._bodies = {name: k for k, name in enumerate(self.names)}, Bodies(self.types)
-        self._free = list(range(len(names), len(names) + len(CAST)))
-        self._background = np.array([kind not in ("walker", *STANDING) for kind in self.types])
-        self._background[len(names) :], self._stood_s = False, np.zeros(len(self.names))
+        self._user_of = {name: user for user, name in enumerate(self.names)}
+        self._bodies = Bodies(self.types)
+        self.states = read_users(course.roads, self._user_of)
+        self._stood_s = np.zeros(len(self.names))
+        self._removable = np.array([kind not in ("walker", *STANDING) for kind in self.types])
+        self._removable[len(names) :] = False
+
+        # A hazard works through these.
         self.script: Iterator[None] = iter(())
+        self._unused_cast = list(range(len(names), len(names) + len(CAST)))
         self.props: dict[str, tuple[float, ...]] = {}  # Rows of `states` for those of the cast that SUMO lacks.
         self.obstacle_m: float | None = None  # Where a hazard has closed the route's lane.
-        self.touched: np.void | None = None  # The BOX that the car is in contact with.
-        self._top_speed_mps, self._rig = math.inf, standard_rig()
-        self.states = read_users(course.roads, self._column)
 
     def cast(self, kind: str) -> str:
         """The name for one more user of a type."""
-        self._free.remove(user := next(k for k in self._free if self.types[k] == kind))
+        user = next(user for user in self._unused_cast if self.types[user] == kind)
+        self._unused_cast.remove(user)
         return self.names[user]
 
     def clear(self, place: np.ndarray, radius_m: float = _CLEARED_M) -> None:
         """Take the background's vehicles out of a circle, to make room for what is staged there."""
-        self._remove(np.hypot(*(self.states[:, :2] - place[:2]).T) < radius_m)
+        self._remove(self._within(place, radius_m))
 
     def clear_standing(self, place: np.ndarray, radius_m: float, seconds: float) -> None:
         """As `clear`, for those vehicles only that have stood for so long."""
-        self._remove((np.hypot(*(self.states[:, :2] - place[:2]).T) < radius_m) & (self._stood_s >= seconds))
+        self._remove(self._within(place, radius_m) & (self._stood_s >= seconds))
+
+    def _within(self, place: np.ndarray, radius_m: float) -> np.ndarray:
+        return np.hypot(*(self.states[:, :2] - place[:2]).T) < radius_m
 
     def _remove(self, marked: np.ndarray) -> None:
-        for user in np.flatnonzero(marked & self._background).tolist():
+        for user in np.flatnonzero(marked & self._removable).tolist():
             libsumo.vehicle.remove(self.names[user])
-            self._background[user] = False
+            self._removable[user] = False
 
     def state(self, name: str) -> np.ndarray:
-        return self.states[self._column[name]]
+        return self.states[self._user_of[name]]
 
     def arc_of(self, point: Any) -> float:
         return float(self.course.line[nearest_vertex(self.course.line, np.asarray(point)), ARC])
@@ -83,10 +95,11 @@ class World:
         self._moved[:] = 0.0
 
     def tick(self, control: Control) -> None:
-        if self.car.ticks % TICKS_PER_STEP == 0:
+        if self.car.ticks % TICKS_PER_SUMO_STEP == 0:
             self._step()
         self.car.tick(control, self._top_speed_mps)
-        lag = -self.car.ticks % TICKS_PER_STEP / TICKS_PER_STEP
+        # SUMO is ahead of the car by this share of a step, so its users are moved back by as much.
+        lag = -self.car.ticks % TICKS_PER_SUMO_STEP / TICKS_PER_SUMO_STEP
         self.boxes["pose"] = self._stepped - lag * self._moved
         touched, self._top_speed_mps = _contact(self.boxes, self.car.pose, np.array(self.car.vehicle))
         self.touched = self.boxes[touched] if touched >= 0 else None
@@ -101,7 +114,9 @@ class World:
 
     def draw(self, size: tuple[int, int], rig: np.ndarray | None = None, extra: Any = ()) -> list[np.ndarray]:
         """The cameras' pictures from where the car is, with `extra` BOX records in them."""
-        router, rig = self.course.router, self._rig if rig is None else rig
+        router = self.course.router
+        if rig is None:
+            rig = self._rig
         lights = np.array([(router.index[layer.LANE_CONNECTOR, name], red) for name, red in self.lights()], LIGHT)
         boxes = np.concatenate([self.boxes, extra]) if len(extra) else self.boxes
         return draw_views(router.map, rig, self.car.pose, boxes, lights, size)
@@ -112,43 +127,53 @@ class World:
         x, y = car.point(car.vehicle.front_m + car.speed_mps * STEP_S)
         libsumo.vehicle.moveToXY(DRIVEN, "", -1, x, y, 90 - math.degrees(car.pose[2]), _ON_ITS_ROUTE)
         next(self.script, None)
-        self._stood_s = np.where(self.states[:, 3] < 0.1, self._stood_s + STEP_S, 0.0)
+        self._stood_s = np.where(self.states[:, SPEED] < 0.1, self._stood_s + STEP_S, 0.0)
         self._remove(self._stood_s > _JAMMED_S)
         libsumo.simulationStep()
-        before, self.states, self.signals = self.states, read_users(roads, self._column), read_signals(roads)
-        self.states[-1] = np.nan
+
+        before = self.states
+        self.states = read_users(roads, self._user_of)
+        self.states[-1] = np.nan  # The ego is not one of the others.
         for name, row in self.props.items():
-            self.states[self._column[name]] = row
-        self.accelerations_mps2 = np.nan_to_num(self.states[:, 3] - before[:, 3]) / STEP_S
+            self.states[self._user_of[name]] = row
+        self.signals = read_signals(roads)
+        self.accelerations_mps2 = np.nan_to_num(self.states[:, SPEED] - before[:, SPEED]) / STEP_S
+        self._update_boxes(before)
+
+    def _update_boxes(self, before: np.ndarray) -> None:
+        """Make BOX records of everyone in sight, and note how far each has moved since the states `before`."""
         both = np.stack([before, self.states])
-        earlier, boxes = self._bodies.boxes(both[..., :3], both[..., 3])
+        earlier, boxes = self._bodies.boxes(both[..., :SPEED], both[..., SPEED])
         boxes["track"] = np.arange(len(boxes))
-        seen = np.hypot(*(boxes["pose"][:, :2] - car.pose[:2]).T) < SIGHT_M
-        self.boxes = boxes[seen]  # BOX records of everyone in sight.
+        in_sight = np.hypot(*(boxes["pose"][:, :2] - self.car.pose[:2]).T) < SIGHT_M
+        self.boxes = boxes[in_sight]
         self._stepped = self.boxes["pose"].copy()
-        self._moved = np.nan_to_num(self._stepped - earlier["pose"][seen])
+        self._moved = np.nan_to_num(self._stepped - earlier["pose"][in_sight])
         self._moved[:, 2] = wrap(self._moved[:, 2])
 
 
 @contextmanager
 def open_world(course: Course, vehicle: Vehicle, rng: np.random.Generator) -> Iterator[World]:
-    """One at a time in a process, since libsumo holds one simulation."""
-    with running(course.roads, course.network, rng, course.edges) as (names, types, _):
-        yield World(course, vehicle, names, types)
+    """A process can have only one world open, since libsumo holds one simulation."""
+    with running(course.roads, course.network, rng, course.edges) as users:
+        yield World(course, vehicle, users.names, users.types)
 
 
 @kernel
 def _contact(boxes: np.ndarray, pose: np.ndarray, vehicle: np.ndarray) -> tuple[int, float]:
     """The first box that the car touches, or -1; and the speed of any vehicle that its bumper has run into."""
-    axes, (width_m, front_m, rear_m, _) = axes_of(pose), vehicle
+    axes = axes_of(pose)
+    width_m, front_m, rear_m, _ = vehicle
     body = box_out_of(axes, ((front_m - rear_m) / 2, 0.0, 1.0, 0.0, (front_m + rear_m) / 2, width_m / 2))
     bumper = box_out_of(axes, (front_m, 0.0, 1.0, 0.0, 0.0, width_m / 3))
-    touched, top_speed_mps = -1, math.inf
+    touched = -1
+    top_speed_mps = math.inf
     for row in range(len(boxes)):
         box = boxes[row]
         other = (*axes_of(box.pose), box.length_m / 2, box.width_m / 2)
         if boxes_touch(body, other):
-            touched = row if touched < 0 else touched
+            if touched < 0:
+                touched = row
             if box.kind == VEHICLE and boxes_touch(bumper, other):
                 top_speed_mps = min(top_speed_mps, box.velocity_mps[0] * axes[2] + box.velocity_mps[1] * axes[3])
     return touched, top_speed_mps

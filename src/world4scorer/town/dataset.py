@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import yaml
@@ -22,14 +23,14 @@ from world4scorer.errors import InputError
 from world4scorer.formats.navsim_logs import CAMERA_NAMES
 from world4scorer.formats.navsim_splits import LOG_LISTS
 from world4scorer.formats.nuplan_map import MAP_INDEX
-from world4scorer.jobs.files import atomic, read_document, sync, write_document
+from world4scorer.jobs.files import atomic, read_typed, sync, write_document
 from world4scorer.jobs.outputs import JobRecord, Kind, open_output, read_earlier_index
-from world4scorer.jobs.progress import note, track
-from world4scorer.jobs.workers import map_in_processes, map_over_disk
+from world4scorer.jobs.progress import note
+from world4scorer.jobs.workers import map_over_disk, map_with_progress
 from world4scorer.prepare.sources import MARKER, MARKER_FORMAT, MARKER_VERSION, TOWN_SOURCE
 from world4scorer.town import TOWN_VERSION
 from world4scorer.town.drives import Drives, TownDrive
-from world4scorer.town.layout import MapRow, image_name, map_rows, write_log, write_map
+from world4scorer.town.navsim_files import MapRow, image_name, map_rows, write_log, write_map
 from world4scorer.town.roads import Roads
 from world4scorer.town.streets import random_network, real_network
 from world4scorer.town.traffic import simulate
@@ -49,6 +50,10 @@ class Part(NamedTuple):
     town_scenes: int  # Scenes from each town.
     stride: int  # Training takes every second frame, since neighbours teach little more.
 
+    @property
+    def map_file(self) -> str:
+        return f"maps/{self.map_name}/{self.map_version}/map.gpkg"
+
 
 PARTS = {
     "train": Part("trainval", "us-ma-boston", "9.12.1817", 32619, "berlin", 300, 2),
@@ -56,10 +61,51 @@ PARTS = {
     "test": Part("test", "us-nv-las-vegas-strip", "9.15.1915", 32611, "braunschweig", 125, 1),
 }
 _UNUSED_MAP = Part("", "sg-one-north", "9.17.1964", 32648, None, 0, 0)  # The devkit opens all four.
-_ORIGIN, _PITCH_M, _ROW = (330_000.0, 4_500_000.0), 2048.0, 44
-_RECORDING_S, _TRIES = 32.0, 40
+# A part's towns lie on a grid in the world frame.
+_ORIGIN_M = (330_000.0, 4_500_000.0)
+_TOWN_SPACING_M = 2048.0
+_TOWNS_IN_A_ROW = 44
+_IDS_PER_TOWN = 100_000
+_RECORDING_S = 32.0
+_MOST_RECORDINGS = 40  # A town's traffic is simulated anew until it has given enough scenes.
 _SPLITS = {"town_train": ("train", "validation"), "town_validation": ("validation",), "town_test": ("test",)}
-_CONFIG, _DONE = "config/train_test_split", ".towns"
+_CONFIG = "config/train_test_split"
+_DONE = ".towns"  # It holds a `_TownTally` for each town that is complete.
+
+
+class StoredPlan(TypedDict):
+    """A `TownPlan` as JSON."""
+
+    train: int
+    validation: int
+    test: int
+    seed: int
+    image_size: list[int]
+    left_hand: bool
+
+
+class _MarkerDetails(TypedDict, total=False):
+    town_version: int  # Release 0.1, whose towns are of version 1, did not write it.
+    # The counts are added when the data set is finished.
+    towns: int
+    scenes: int
+    moments_tried: int
+    expert_failed: int
+
+
+class TownMarker(_MarkerDetails):
+    """`world4scorer.json`, which tells `w4s prepare` that the data is generated."""
+
+    source: str
+    plan: StoredPlan
+    finished: bool
+
+
+class _TownTally(TypedDict):
+    logs: list[str]
+    scenes: int
+    moments_tried: int
+    expert_failed: int
 
 
 @dataclass(frozen=True)
@@ -80,10 +126,26 @@ class TownPlan:
             raise InputError(f"A town data set has 3 to {MAX_SCENES:,} scenes, not {scenes:,}.")
         return cls(scenes - 2 * held_out, held_out, held_out, **options)
 
+    def to_json(self) -> StoredPlan:
+        return {
+            "train": self.train,
+            "validation": self.validation,
+            "test": self.test,
+            "seed": self.seed,
+            "image_size": list(self.image_size),
+            "left_hand": self.left_hand,
+        }
+
+    def scenes_by_town(self, part: str) -> list[int]:
+        """How many scenes each town of a part gives. Only the last may give fewer than the others."""
+        scenes = getattr(self, part)
+        most = PARTS[part].town_scenes
+        return [min(most, scenes - number * most) for number in range(math.ceil(scenes / most))]
+
 
 def _town_files(seed: int) -> list[str]:
     """Patterns for what a data set consists of."""
-    maps = [f"maps/{part.map_name}/{part.map_version}/map.gpkg" for part in (*PARTS.values(), _UNUSED_MAP)]
+    maps = [part.map_file for part in (*PARTS.values(), _UNUSED_MAP)]
     lists = [f"{_CONFIG}/{name}" for name in (LOG_LISTS, *(f"{split}.yaml" for split in _SPLITS))]
     logs = [f"navsim_logs/*/town{seed}_*.pkl", f"sensor_blobs/*/town{seed}_*"]
     return [MARKER, _DONE, f"maps/{MAP_INDEX}", *maps, *lists, *logs]
@@ -93,51 +155,68 @@ def _read_release_0_1(folder: Path) -> JobRecord | None:
     marker = read_earlier_index(folder / MARKER, MARKER_FORMAT)
     if not marker or "plan" not in marker:
         return None
-    return JobRecord(
-        {"settings": marker["plan"], "town_version": 1}, _town_files(marker["plan"]["seed"]), marker["finished"]
-    )
+    job = {"settings": marker["plan"], "town_version": 1}
+    return JobRecord(job, _town_files(marker["plan"]["seed"]), marker["finished"])
 
 
 TOWN = Kind("town data set", "towns", _read_release_0_1)
 
 
-def make_towns(out: Path, plan: TownPlan, workers: int | None = None, overwrite: bool = False) -> dict[str, Any]:
+def make_towns(out: Path, plan: TownPlan, workers: int | None = None, overwrite: bool = False) -> TownMarker:
     """Write or resume a data set, and return its marker. The same plan gives the same files."""
-    wanted = json.loads(json.dumps(asdict(plan)))
-    job = {"settings": wanted, "town_version": TOWN_VERSION}
+    job = {"settings": plan.to_json(), "town_version": TOWN_VERSION}
     with open_output(out, TOWN, job, _town_files(plan.seed), overwrite) as output:
         if output.finished:
             note(f"{out} is up to date.")
-            return read_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION)
-        marker = {"source": TOWN_SOURCE, "town_version": TOWN_VERSION, "plan": wanted, "finished": False}
+            return read_typed(out / MARKER, MARKER_FORMAT, MARKER_VERSION, TownMarker)
+        marker = TownMarker(source=TOWN_SOURCE, town_version=TOWN_VERSION, plan=plan.to_json(), finished=False)
         write_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION, marker)
-        towns = [(name, k) for name, part in PARTS.items() for k in range(-(-wanted[name] // part.town_scenes))]
-        made = iter(
-            track(map_in_processes(partial(_make_town, out, plan), towns, workers), "Building towns", len(towns))
-        )
-        logs, tally = {name: list[str]() for name in PARTS}, Counter[str]()
 
-        def rows_of(name: str) -> Iterator[MapRow]:
-            for _, (about, rows) in zip([town for town in towns if town[0] == name], made):
-                logs[name] += about.pop("logs")
-                tally.update(about)
-                yield from rows
+        tallies = _write_towns(out, plan, workers)
+        _write_lists(out, {name: [log for town in tallies[name] for log in town["logs"]] for name in PARTS})
 
-        for name, part in (*PARTS.items(), ("", _UNUSED_MAP)):
-            write_map(out / "maps" / part.map_name / part.map_version / "map.gpkg", part.epsg, rows_of(name))
-        _write_lists(out, logs)
-        marker.update(finished=True, towns=len(towns), **tally)
+        towns = [town for name in PARTS for town in tallies[name]]
+        marker["finished"] = True
+        marker["towns"] = len(towns)
+        marker["scenes"] = sum(town["scenes"] for town in towns)
+        marker["moments_tried"] = sum(town["moments_tried"] for town in towns)
+        marker["expert_failed"] = sum(town["expert_failed"] for town in towns)
         write_document(out / MARKER, MARKER_FORMAT, MARKER_VERSION, marker)
     return marker
 
 
+def _write_towns(out: Path, plan: TownPlan, workers: int | None) -> dict[str, list[_TownTally]]:
+    """Write all logs, images and maps, and return each part's tallies. Each town goes into its map as it arrives."""
+    counts = {name: len(plan.scenes_by_town(name)) for name in PARTS}
+    towns = [(name, number) for name in PARTS for number in range(counts[name])]
+    made = map_with_progress(partial(_make_town, out, plan), towns, "Building towns", workers)
+    tallies: dict[str, list[_TownTally]] = {name: [] for name in PARTS}
+
+    def rows_of(name: str) -> Iterator[MapRow]:
+        for tally, rows in islice(made, counts[name]):
+            tallies[name].append(tally)
+            yield from rows
+
+    for name, part in PARTS.items():
+        write_map(out / part.map_file, part.epsg, rows_of(name))
+    write_map(out / _UNUSED_MAP.map_file, _UNUSED_MAP.epsg, [])
+    return tallies
+
+
 def _write_lists(out: Path, logs: dict[str, list[str]]) -> None:
+    """Write the index of the maps, and the devkit's files for the splits."""
     versions = {part.map_name: {"version": part.map_version, "layers": {}} for part in (*PARTS.values(), _UNUSED_MAP)}
     texts = {f"maps/{MAP_INDEX}": json.dumps(versions, indent=1)}
     for split, parts in _SPLITS.items():
-        rules = {"_target_": "navsim.common.dataclasses.SceneFilter", "_convert_": "all", "num_history_frames": 4}
-        rules.update(num_future_frames=10, frame_interval=1, log_names=[log for part in parts for log in logs[part]])
-        content = {"data_split": PARTS[parts[0]].data_split, "scene_filter": rules}
+        scene_filter = {
+            "_target_": "navsim.common.dataclasses.SceneFilter",
+            "_convert_": "all",
+            "num_history_frames": 4,
+            "num_future_frames": 10,
+            "frame_interval": 1,
+            "log_names": [log for part in parts for log in logs[part]],
+        }
+        content = {"data_split": PARTS[parts[0]].data_split, "scene_filter": scene_filter}
         texts[f"{_CONFIG}/{split}.yaml"] = yaml.safe_dump(content)
     lists = {"train_logs": logs["train"], "val_logs": logs["validation"], "test_logs": logs["test"]}
     texts[f"{_CONFIG}/{LOG_LISTS}"] = yaml.safe_dump(lists)
@@ -146,59 +225,69 @@ def _write_lists(out: Path, logs: dict[str, list[str]]) -> None:
             temporary.write_text(text)
 
 
-def _make_town(out: Path, plan: TownPlan, town: tuple[str, int]) -> tuple[dict[str, Any], list[MapRow]]:
+def _make_town(out: Path, plan: TownPlan, town: tuple[str, int]) -> tuple[_TownTally, list[MapRow]]:
     """Write one town's logs and images unless that is done already, and return its part of the map."""
-    (name, number), part = town, PARTS[town[0]]
+    name, number = town
+    part = PARTS[name]
     rng = np.random.default_rng([plan.seed, list(PARTS).index(name), number])
-    label, done = f"town{plan.seed}_{name}_{number:04d}", out / _DONE / f"{name}_{number}.json"
+    done = out / _DONE / f"{name}_{number}.json"
     with tempfile.TemporaryDirectory() as folder:
-        real = part.real if number == 1 and not plan.left_hand else None
-        network = real_network(Path(folder), real) if real else random_network(Path(folder), rng, plan.left_hand)
-        origin = np.add(_ORIGIN, np.multiply(divmod(number, _ROW), _PITCH_M))
-        roads = Roads(network, origin.tolist(), (number + 1) * 100_000)
+        if part.real and number == 1 and not plan.left_hand:
+            network = real_network(Path(folder), part.real)
+        else:
+            network = random_network(Path(folder), rng, plan.left_hand)
+        origin = np.add(_ORIGIN_M, np.multiply(divmod(number, _TOWNS_IN_A_ROW), _TOWN_SPACING_M))
+        roads = Roads(network, origin.tolist(), (number + 1) * _IDS_PER_TOWN)
         if not done.exists():
-            wanted = min(part.town_scenes, getattr(plan, name) - number * part.town_scenes)
-            about: dict[str, Any] = {"logs": [], "scenes": 0, "moments_tried": 0, "expert_failed": 0}
-            for found in _drives(roads, network, label, part.stride, rng):
-                count = min(len(found.scenes), wanted - about["scenes"])
-                about["moments_tried"] += found.tried
-                about["expert_failed"] += found.expert_failed
-                if count:
-                    _write_drive(out, part, plan.image_size, found, count)
-                    about["logs"].append(found.drive.name)
-                    about["scenes"] += count
-                if about["scenes"] == wanted:
-                    break
-            folders = [out / "sensor_blobs" / part.data_split / log for log in about["logs"]]
-            pictures = [path for folder in folders for path in folder.iterdir()]
-            list(map_over_disk(sync, [*pictures, *folders]))
+            drives = _drives(roads, network, f"town{plan.seed}_{name}_{number:04d}", part.stride, rng)
+            tally = _write_drives(out, part, plan.image_size, drives, plan.scenes_by_town(name)[number])
             with atomic(done) as temporary:
-                temporary.write_text(json.dumps(about))
+                temporary.write_text(json.dumps(tally))
     return json.loads(done.read_text()), map_rows(roads.features, part.epsg)
 
 
 def _drives(roads: Roads, network: Path, label: str, stride: int, rng: np.random.Generator) -> Iterator[TownDrive]:
-    for day in range(_TRIES):
+    for day in range(_MOST_RECORDINGS):
         yield from Drives(roads, simulate(roads, network, _RECORDING_S, rng), f"{label}_{day}").all(stride, rng)
     raise InputError(f"The expert finds too few scenes in {label}. Try another seed.")
 
 
-def _write_drive(out: Path, part: Part, size: tuple[int, int], found: TownDrive, count: int) -> None:
-    drive, rig = found.drive._replace(map_name=part.map_name, moments=found.drive.moments[:count]), standard_rig()
+def _write_drives(out: Path, part: Part, size: tuple[int, int], drives: Iterator[TownDrive], wanted: int) -> _TownTally:
+    """Write drives until they hold `wanted` scenes, and wait until their pictures would outlast a power cut."""
+    tally = _TownTally(logs=[], scenes=0, moments_tried=0, expert_failed=0)
+    for town_drive in drives:
+        count = min(len(town_drive.scenes), wanted - tally["scenes"])
+        tally["moments_tried"] += town_drive.tried
+        tally["expert_failed"] += town_drive.expert_failed
+        if count:
+            _write_drive(out, part, size, town_drive, count)
+            tally["logs"].append(town_drive.drive.name)
+            tally["scenes"] += count
+        if tally["scenes"] == wanted:
+            break
+    folders = [out / "sensor_blobs" / part.data_split / log for log in tally["logs"]]
+    pictures = [path for folder in folders for path in folder.iterdir()]
+    list(map_over_disk(sync, [*pictures, *folders]))
+    return tally
+
+
+def _write_drive(out: Path, part: Part, size: tuple[int, int], town_drive: TownDrive, count: int) -> None:
+    """Write the log and the pictures of a drive's first `count` scenes."""
+    drive = town_drive.drive._replace(map_name=part.map_name, moments=town_drive.drive.moments[:count])
+    rig = standard_rig()
     rig["intrinsics"][:, :2] *= np.divide(size, rig["size"][0])[:, None]
     rig["size"] = size
     images = out / "sensor_blobs" / part.data_split
     (images / drive.name).mkdir(parents=True, exist_ok=True)
-    views = {
-        moment.frame + FUTURE_VIEW_FRAMES: (scene, FUTURE_VIEW_FRAMES, 1)
-        for moment, scene in zip(drive.moments, found.scenes)
-    }
-    views.update({moment.frame: (scene, 0, len(rig)) for moment, scene in zip(drive.moments, found.scenes)})
+    # A scene's frame is drawn by all cameras. Its future target needs only the front one, unless it is a scene too.
+    scenes = {moment.frame: scene for moment, scene in zip(drive.moments, town_drive.scenes)}
+    views = {frame + FUTURE_VIEW_FRAMES: (scene, FUTURE_VIEW_FRAMES, rig[:1]) for frame, scene in scenes.items()}
+    views.update({frame: (scene, 0, rig) for frame, scene in scenes.items()})
     for frame, (scene, ahead, cameras) in views.items():
-        pictures = draw_views(
-            scene.map, rig[:cameras], scene.frame(ahead)["pose"], scene.boxes(ahead), scene.lights(ahead), size
-        )
+        pose = scene.frame(ahead)["pose"]
+        pictures = draw_views(scene.map, cameras, pose, scene.boxes(ahead), scene.lights(ahead), size)
         for camera, picture in zip(CAMERA_NAMES, pictures):
-            Image.fromarray(picture).save(encoded := BytesIO(), "JPEG", quality=92, subsampling=0)
+            encoded = BytesIO()
+            Image.fromarray(picture).save(encoded, "JPEG", quality=92, subsampling=0)
             (images / image_name(drive.name, frame, camera)).write_bytes(encoded.getvalue())
-    write_log(out / "navsim_logs" / part.data_split / f"{drive.name}.pkl", drive, found.commands, rig)
+    write_log(out / "navsim_logs" / part.data_split / f"{drive.name}.pkl", drive, town_drive.commands, rig)

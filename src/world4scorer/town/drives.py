@@ -22,23 +22,25 @@ from world4scorer.scene.scene import Scene
 from world4scorer.town.bodies import SIGHT_M, Bodies
 from world4scorer.town.expert import drive
 from world4scorer.town.roads import Roads
-from world4scorer.town.traffic import STEPS_PER_FRAME, Recording
+from world4scorer.town.traffic import SUMO_STEPS_PER_FRAME, Recording
 
-FRAMES = 30  # Of a drive.
+_FUTURE = max(FUTURE_FRAMES)
+FRAMES = 30  # The length of a drive.
+_SPARE_FRAMES = 6  # The expert knows its course so much further.
+_FRAMES_BETWEEN_DRIVES = FRAMES - _FUTURE - HISTORY_FRAMES  # So the scenes of one user's drives do not overlap.
 # As in navtrain, a scene is kept if the expert does well in it and constant velocity does not.
 GOOD_SCORE = 0.8
-EASY_SHARE = 0.25  # Of the drives, which keep their uneventful scenes too.
-DISTURBED_SHARE = 0.35
-_FUTURE = max(FUTURE_FRAMES)
+EASY_SHARE = 0.25  # This share of the drives keep their uneventful scenes too.
+DISTURBED_SHARE = 0.35  # This share start beside their course, and at another speed.
 _EPOCH_US = 1_700_000_000_000_000
 
 
 class TownDrive(NamedTuple):
     drive: Drive  # Its moments are the kept scenes.
     scenes: list[Scene]
-    commands: list[int]  # Of those scenes.
-    tried: int  # Moments looked at,
-    expert_failed: int  # and those of them that the expert did not drive well.
+    commands: list[int]  # One for each scene.
+    tried: int  # How many moments were looked at.
+    expert_failed: int  # How many of those the expert did not drive well.
 
 
 def token(*parts: object) -> str:
@@ -47,72 +49,95 @@ def token(*parts: object) -> str:
 
 class Drives:
     def __init__(self, roads: Roads, recording: Recording, name: str) -> None:
-        self.roads, self.recording, self.name = roads, recording, name
+        self.roads = roads
+        self.recording = recording
+        self.name = name
         self.router = Router(build_map(roads.features))
-        bodies = Bodies(recording.types)
+        bodies = Bodies(recording.users.types)
         self._owners = bodies.owners
         self._tracks = [token(name, user, part) for user, part in zip(bodies.owners.tolist(), bodies.parts.tolist())]
-        self._boxes = bodies.boxes(recording.fronts[::STEPS_PER_FRAME], recording.speeds_mps[::STEPS_PER_FRAME])
+        at_frames = slice(None, None, SUMO_STEPS_PER_FRAME)
+        self._boxes = bodies.boxes(recording.fronts[at_frames], recording.speeds_mps[at_frames])
 
     def all(self, stride: int, rng: np.random.Generator) -> Iterator[TownDrive]:
         """In random order, looking at every `stride`-th frame of each."""
-        recording, frames = self.recording, len(self._boxes)
+        length = FRAMES + _SPARE_FRAMES
         starts = [
-            (user, first) for user in recording.routes for first in range(user % 7, frames - FRAMES - 6, FRAMES - 13)
+            (user, first)
+            for user in self.recording.users.routes
+            for first in range(user % 7, len(self._boxes) - length, _FRAMES_BETWEEN_DRIVES)
         ]
         for user, first in (starts[k] for k in rng.permutation(len(starts))):
-            fronts = recording.fronts[first * STEPS_PER_FRAME : (first + FRAMES + 6) * STEPS_PER_FRAME, user]
+            fronts = self.recording.fronts[first * SUMO_STEPS_PER_FRAME : (first + length) * SUMO_STEPS_PER_FRAME, user]
             # Skip the absent, the stuck, and any whom SUMO moved in a jump.
             steps_m = np.hypot(*np.diff(fronts[:, :2], axis=0).T)
             if np.isfinite(steps_m).all() and steps_m.sum() > 15 and steps_m.max() < 6:
                 yield self._drive(user, first, fronts, stride, rng)
 
     def _drive(self, user: int, first: int, fronts: np.ndarray, stride: int, rng: np.random.Generator) -> TownDrive:
-        disturbed, easy = rng.random(2) < (DISTURBED_SHARE, EASY_SHARE)
-        offset_m, factor = (rng.uniform(-1.1, 1.1), rng.uniform(0.4, 1.15)) if disturbed else (0.0, 1.0)
-        # The disturbed start is the first scene, and its history runs beside the course.
-        states = drive(
-            fronts[HISTORY_FRAMES * STEPS_PER_FRAME * bool(disturbed) :], FRAMES, offset_m, factor, Vehicle()
-        )
-        if disturbed:
-            past = np.repeat(states[:1], HISTORY_FRAMES, axis=0)
-            past[:, :3] = world_from_ego(
-                np.outer(np.arange(-HISTORY_FRAMES, 0) / 2, (states[0, 3], 0, 0)), states[0, :3]
-            )
-            states = np.concatenate([past, states])[:FRAMES]
-        name, frames = (
-            f"{self.name}_{user:03d}_{first:03d}",
-            [self._frame(user, first + k, s) for k, s in enumerate(states)],
-        )
+        disturbed = rng.random() < DISTURBED_SHARE
+        keep_easy = rng.random() < EASY_SHARE
+        states = _disturbed_states(fronts, rng) if disturbed else drive(fronts, FRAMES, 0.0, 1.0, Vehicle())
+        name = f"{self.name}_{user:03d}_{first:03d}"
+        frames = [self._frame(user, first + k, state) for k, state in enumerate(states)]
         moments = []
         for k in range(HISTORY_FRAMES, FRAMES - _FUTURE, stride):
-            edge = self.recording.route_steps[(first + k) * STEPS_PER_FRAME, user]
-            behind = edge > 0 and self.recording.route_steps[max(first + k - 3, 0) * STEPS_PER_FRAME, user] < edge
-            route = self.roads.route_blocks(self.recording.routes[user][edge - behind : edge + 4])
+            route = self._route(user, first + k)
             # The expert stands in for PDM-Closed here, which is quicker and is all that the choice of scenes needs.
-            poses = np.column_stack([states[k : k + 9, :2], np.unwrap(states[k : k + 9, 2])])
-            path = [np.interp(np.arange(41) / 5, np.arange(9), column) for column in poses.T]
-            moments.append(
-                Moment(token(name, k), k, HISTORY_FRAMES, _FUTURE, _FUTURE, route, reference=(V1, np.transpose(path)))
-            )
-        whole = Drive(name, "", frames, moments)
-        log, kept, failed = assemble(whole, self.router), [], 0
-        for index, moment in enumerate(moments):
-            scene = Scene(moment.token, name, self.router.map, log, index)
-            verdicts = Judge(scene, "v1").verdicts(np.array([human(scene, "v1"), constant_velocity(scene, "v1")]))
-            drives_well = verdicts["score"][0] >= GOOD_SCORE
-            failed += not drives_well
-            if drives_well and (easy or verdicts["score"][1] <= GOOD_SCORE):
+            reference = (V1, _path_at_10_hz(states[k : k + 9]))
+            moments.append(Moment(token(name, k), k, HISTORY_FRAMES, _FUTURE, _FUTURE, route, reference=reference))
+        return self._keep_eventful(Drive(name, "", frames, moments), keep_easy)
+
+    def _route(self, user: int, frame: int) -> list[int]:
+        """The roadblocks of four streets from the user's own, and of the one before if it has only just left that."""
+        edge_at_frame = self.recording.route_steps[::SUMO_STEPS_PER_FRAME, user]
+        edge = edge_at_frame[frame]
+        just_entered = edge_at_frame[max(frame - 3, 0)] < edge
+        first = edge - 1 if edge > 0 and just_entered else edge
+        return self.roads.route_blocks(self.recording.users.routes[user][first : edge + 4])
+
+    def _keep_eventful(self, whole: Drive, keep_easy: bool) -> TownDrive:
+        log = assemble(whole, self.router)
+        kept = []
+        failed = 0
+        for index, moment in enumerate(whole.moments):
+            scene = Scene(moment.token, whole.name, self.router.map, log, index)
+            plans = np.array([human(scene, "v1"), constant_velocity(scene, "v1")])
+            expert_score, constant_velocity_score = Judge(scene, "v1").verdicts(plans)["score"]
+            if expert_score < GOOD_SCORE:
+                failed += 1
+            elif keep_easy or constant_velocity_score <= GOOD_SCORE:
                 kept.append(scene)
-        chosen = whole._replace(moments=[moments[scene.index] for scene in kept])
+        chosen = whole._replace(moments=[whole.moments[scene.index] for scene in kept])
         commands = [COMMANDS.index(bend_command(scene.centerline(), scene.pose)) for scene in kept]
-        return TownDrive(chosen, kept, commands, len(moments), failed)
+        return TownDrive(chosen, kept, commands, len(whole.moments), failed)
 
     def _frame(self, user: int, frame: int, state: np.ndarray) -> Frame:
         distances_m = np.hypot(*(self._boxes["pose"][frame, :, :2] - state[:2]).T)
-        seen = np.flatnonzero((distances_m < SIGHT_M) & (self._owners != user))
-        lights = self.roads.lights_near(state, SIGHT_M, self.recording.red[frame * STEPS_PER_FRAME])
-        tracks, (pose, motion) = [self._tracks[k] for k in seen.tolist()], (state[:3].tolist(), state[3:].tolist())
+        in_sight = np.flatnonzero((distances_m < SIGHT_M) & (self._owners != user))
         return Frame(
-            _EPOCH_US + FRAME_US * frame, pose, motion, boxes=self._boxes[frame, seen], tracks=tracks, lights=lights
+            time_us=_EPOCH_US + FRAME_US * frame,
+            pose=state[:3].tolist(),
+            motion=state[3:].tolist(),
+            boxes=self._boxes[frame, in_sight],
+            tracks=[self._tracks[k] for k in in_sight.tolist()],
+            lights=self.roads.lights_near(state, SIGHT_M, self.recording.red[frame * SUMO_STEPS_PER_FRAME]),
         )
+
+
+def _disturbed_states(fronts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The disturbed start is the drive's first scene, so it gets a history that runs straight beside the course."""
+    offset_m = rng.uniform(-1.1, 1.1)
+    speed_factor = rng.uniform(0.4, 1.15)
+    states = drive(fronts[HISTORY_FRAMES * SUMO_STEPS_PER_FRAME :], FRAMES, offset_m, speed_factor, Vehicle())
+    start_pose, start_mps = states[0, :3], states[0, 3]
+    past_s = np.arange(-HISTORY_FRAMES, 0) / 2
+    past = np.repeat(states[:1], HISTORY_FRAMES, axis=0)
+    past[:, :3] = world_from_ego(np.outer(past_s, (start_mps, 0, 0)), start_pose)
+    return np.concatenate([past, states])[:FRAMES]
+
+
+def _path_at_10_hz(states: np.ndarray) -> np.ndarray:
+    """Poses (41, 3), from the states of nine frames."""
+    columns = (states[:, 0], states[:, 1], np.unwrap(states[:, 2]))
+    return np.transpose([np.interp(np.arange(41) / 5, np.arange(9), column) for column in columns])

@@ -15,10 +15,11 @@ from world4scorer.errors import InputError
 
 LANE_WIDTH_M = 3.6
 SPEEDS_MPS = {1: 9.0, 2: 12.0, 3: 14.0}  # By the number of lanes each way.
-# From OpenStreetMap (© its contributors, ODbL), and the part of each to use.
+# Each network's file, and the part of it to use. They come from OpenStreetMap (© its contributors, ODbL).
 REAL_NETWORKS = {"berlin": ("DRT/osm.net.xml", "900,200,1700,1000"), "braunschweig": ("bs3d/bs.net.xml", None)}
 _CORNERING_MPS2 = 2.8
-_SIDE, _BLOCK_M = 4, 115.0
+_SIDE = 4  # The junctions along each side of a random town's grid.
+_BLOCK_M = 115.0
 _OPTIONS = {
     "no-turnarounds": "true",
     "default.lanewidth": LANE_WIDTH_M,
@@ -42,17 +43,27 @@ def random_network(folder: Path, rng: np.random.Generator, left_hand: bool = Fal
     cells = list(product(range(_SIDE), repeat=2))
     places = {cell: (np.array(cell) + rng.uniform(-0.2, 0.2, 2)) * _BLOCK_M for cell in cells}
     lanes = rng.choice([1, 2, 3], (2, _SIDE), p=[0.5, 0.42, 0.08])  # One count for a whole street.
-    edges, degree = Element("edges"), dict.fromkeys(cells, 0)
+    edges = Element("edges")
+    degree = dict.fromkeys(cells, 0)
     for start, axis in product(cells, range(2)):
         end = (start[0] + 1 - axis, start[1] + axis)
         inner = 0 < start[1 - axis] < _SIDE - 1
         if end not in places or (inner and rng.random() < 0.2):
             continue
-        shape, count = _bend(places[start], places[end], rng), int(lanes[axis, start[1 - axis]])
-        speed_mps = min(SPEEDS_MPS[count], _cornering_speed(shape))
+        shape = _bend(places[start], places[end], rng)
+        lane_count = int(lanes[axis, start[1 - axis]])
+        speed_mps = min(SPEEDS_MPS[lane_count], _cornering_speed(shape))
         for a, b, points in ((start, end, shape), (end, start, shape[::-1])):
-            about = {"id": f"{_name(a)}-{_name(b)}", "from": _name(a), "to": _name(b), "shape": _text(points)}
-            SubElement(edges, "edge", about, numLanes=str(count), speed=f"{speed_mps:.1f}", priority=str(count))
+            edge = {
+                "id": f"{_name(a)}-{_name(b)}",
+                "from": _name(a),
+                "to": _name(b),
+                "shape": _text(points),
+                "numLanes": str(lane_count),
+                "speed": f"{speed_mps:.1f}",
+                "priority": str(lane_count),
+            }
+            SubElement(edges, "edge", edge)
             degree[a] += 1
     nodes = Element("nodes")
     for cell, (x, y) in places.items():
@@ -68,21 +79,24 @@ def real_network(folder: Path, name: str) -> Path:
     options: dict[str, object] = {
         "sumo-net-file": Path(sumo.SUMO_HOME, "tools/game", file),
         "keep-edges.by-vclass": "passenger",
+        "keep-edges.components": 1,
     }
-    options.update({"keep-edges.components": 1, **({"keep-edges.in-boundary": bounds} if bounds else {})})
+    if bounds:
+        options["keep-edges.in-boundary"] = bounds
     return _convert(folder, options)
 
 
 def _bend(start: np.ndarray, end: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A street that leaves and arrives straight, with one or two bends between."""
-    along, (dx, dy) = np.linspace(0, 1, 33), end - start
-    middle = np.clip((along - 0.14) / 0.72, 0, 1)
-    wave = (
-        np.sin(np.pi * middle) ** 2
-        if rng.random() < 0.6
-        else 0.6 * np.sin(np.pi * middle) ** 2 * np.cos(np.pi * middle)
-    )
-    size = rng.choice([-1, 1]) * rng.uniform(0.03, 0.11) * (rng.random() < 0.8)
+    along = np.linspace(0, 1, 33)
+    phase = np.pi * np.clip((along - 0.14) / 0.72, 0, 1)
+    wave = np.sin(phase) ** 2
+    if rng.random() >= 0.6:  # The street bends to both sides, like an S.
+        wave = 0.6 * wave * np.cos(phase)
+    size = rng.choice([-1, 1]) * rng.uniform(0.03, 0.11)
+    if rng.random() >= 0.8:  # The street is straight.
+        size = 0.0
+    dx, dy = end - start
     return start + np.outer(along, (dx, dy)) + np.outer(size * wave, (-dy, dx))
 
 
@@ -103,8 +117,9 @@ def _text(points: np.ndarray) -> str:
 
 def _convert(folder: Path, options: dict[str, object]) -> Path:
     arguments = [f"--{name}={value}" for name, value in {**_OPTIONS, **options, "output-file": "net.xml"}.items()]
-    command, environment = [str(Path(sumo.SUMO_HOME, "bin/netconvert")), *arguments], {"SUMO_HOME": sumo.SUMO_HOME}
-    done = subprocess.run(command, cwd=folder, env={**os.environ, **environment}, capture_output=True, text=True)
+    command = [str(Path(sumo.SUMO_HOME, "bin/netconvert")), *arguments]
+    environment = {**os.environ, "SUMO_HOME": sumo.SUMO_HOME}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise InputError(f"SUMO's netconvert failed: {done.stderr.strip()[-500:]}")
     return folder / "net.xml"

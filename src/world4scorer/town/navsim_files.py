@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import shapely
@@ -25,8 +25,16 @@ from world4scorer.scene.log import KINDS
 from world4scorer.scene.map_builder import Feature
 from world4scorer.town.drives import token
 
+_UNKNOWN_COMMAND = 3
 # The devkit expects all eight cameras. Those that we do not draw repeat a neighbour's entry.
-_ALL_CAMERAS = {**{name: name for name in CAMERA_NAMES}, **{f"CAM_{s}{k}": f"CAM_{s}0" for s in "LR" for k in (1, 2)}}
+_ALL_CAMERAS = {
+    **{name: name for name in CAMERA_NAMES},
+    "CAM_L1": "CAM_L0",
+    "CAM_L2": "CAM_L0",
+    "CAM_R1": "CAM_R0",
+    "CAM_R2": "CAM_R0",
+}
+# The GeoPackage's tables, and the columns that each has after its fid and geometry.
 _TABLES = {
     **dict.fromkeys([*PLAIN_LAYERS, *DRAWN_LAYERS, "boundaries", "road_segments", "generic_drivable_areas"], ""),
     "traffic_lights": "",
@@ -54,32 +62,41 @@ INSERT INTO gpkg_contents (table_name, data_type) VALUES ('meta', 'attributes');
 MapRow = tuple[str, tuple[Any, ...]]  # A table, and its fid, geometry and further columns.
 
 
+class _Annotations(TypedDict):
+    """A frame's boxes as OpenScene stores them, in the ego frame."""
+
+    gt_boxes: np.ndarray  # (n, 7): x, y, z, length, width, height and heading.
+    gt_names: np.ndarray  # (n,)
+    gt_velocity_3d: np.ndarray  # (n, 3)
+    instance_tokens: Sequence[str]
+    track_tokens: Sequence[str]
+
+
 def image_name(drive_name: str, frame: int, camera: str) -> str:
     return f"{drive_name}/{camera}_{frame:02d}.jpg"
 
 
 def map_rows(features: Iterable[Feature], epsg: int) -> list[MapRow]:
     """Geometries are stored in the projected system itself, so they come back exactly."""
-    header, rows = b"GP\x00\x01" + struct.pack("<i", epsg), list[MapRow]()
+    header = b"GP\x00\x01" + struct.pack("<i", epsg)
+    rows: list[MapRow] = []
     plain = {kind: table for table, kind in {**PLAIN_LAYERS, **DRAWN_LAYERS}.items()}
     for kind, name, shape, baseline, limit_mps, block, before, after in features:
         outline = header + shapely.to_wkb(shape)
         line = b"" if baseline is None else header + shapely.to_wkb(shapely.linestrings(baseline))
         if kind == layer.LANE:
-            rows += [
-                ("lanes_polygons", (name, outline, name, block, limit_mps)),
-                ("baseline_paths", (name, line, name, None)),
-            ]
+            rows.append(("lanes_polygons", (name, outline, name, block, limit_mps)))
+            rows.append(("baseline_paths", (name, line, name, None)))
         elif kind == layer.LANE_CONNECTOR:
             rows.append(("lane_connectors", (name, line, before, after, block, limit_mps)))
-            rows += [
-                ("gen_lane_connectors_scaled_width_polygons", (name, outline, name)),
-                ("baseline_paths", (name, line, None, name)),
-            ]
+            rows.append(("gen_lane_connectors_scaled_width_polygons", (name, outline, name)))
+            rows.append(("baseline_paths", (name, line, None, name)))
         elif kind == layer.ROADBLOCK_CONNECTOR:
             rows.append(("lane_group_connectors", (name, outline, before, after)))
+        elif kind == layer.STOP_LINE:
+            rows.append((plain[kind], (name, outline, 0)))
         else:
-            rows.append((plain[kind], (name, outline, *[0] * (kind == layer.STOP_LINE))))
+            rows.append((plain[kind], (name, outline)))
     return rows
 
 
@@ -98,9 +115,8 @@ def _fill_map(path: Path, epsg: int, rows: Iterable[MapRow]) -> None:
         database.execute("INSERT INTO gpkg_spatial_ref_sys VALUES (?, ?, 'EPSG', ?, ?, NULL)", system)
         database.execute("INSERT INTO meta VALUES (1, 'projectedCoordSystem', ?)", (f"epsg:{epsg}",))
         for table, columns in _TABLES.items():
-            database.execute(
-                f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom GEOMETRY{columns and ', '}{columns})"
-            )
+            further = f", {columns}" if columns else ""
+            database.execute(f"CREATE TABLE {table} (fid INTEGER PRIMARY KEY, geom GEOMETRY{further})")
             database.execute(
                 "INSERT INTO gpkg_contents (table_name, data_type, srs_id) VALUES (?, 'features', ?)", (table, epsg)
             )
@@ -132,25 +148,30 @@ def write_log(path: Path, drive: Drive, commands: Sequence[int], rig: np.ndarray
     }
     frames = []
     for k in range(first.frame - first.history, last.frame + last.future + 1):
-        route, command = scenes.get(k, ((), 3))
+        frame = drive.frames[k]
+        x, y, heading = frame.pose
+        route, command = scenes.get(k, ((), _UNKNOWN_COMMAND))
         cameras = {
             name: {**calibration[drawn], "data_path": image_name(drive.name, k, drawn)}
             for name, drawn in _ALL_CAMERAS.items()
         }
-        about = {
-            "token": token(drive.name, k),
-            "log_name": drive.name,
-            "scene_token": token(drive.name),
-            "frame_idx": k,
-        }
-        where = {"map_location": drive.map_name, "roadblock_ids": [str(block) for block in route], "lidar_path": ""}
         frames.append(
             {
-                **about,
-                **where,
+                "token": token(drive.name, k),
+                "log_name": drive.name,
+                "scene_token": token(drive.name),
+                "frame_idx": k,
+                "map_location": drive.map_name,
+                "roadblock_ids": [str(block) for block in route],
+                "lidar_path": "",
                 "driving_command": np.eye(4, dtype=int)[command],
                 "cams": cameras,
-                **_state(drive.frames[k]),
+                "timestamp": frame.time_us,
+                "ego2global_translation": np.array([x, y, 0.0]),
+                "ego2global_rotation": np.array([np.cos(heading / 2), 0.0, 0.0, np.sin(heading / 2)]),
+                "ego_dynamic_state": list(frame.motion),
+                "traffic_lights": list(frame.lights),
+                "anns": _annotations(frame),
             }
         )
     buffer = BytesIO()
@@ -159,23 +180,16 @@ def write_log(path: Path, drive: Drive, commands: Sequence[int], rig: np.ndarray
         temporary.write_bytes(buffer.getvalue())
 
 
-def _state(frame: Frame) -> dict[str, Any]:
-    (x, y, heading), boxes = frame.pose, frame.boxes
-    poses, heights_m = ego_from_world(boxes["pose"], frame.pose), boxes["height_cm"] / 100
-    velocities = np.column_stack([ego_from_world(boxes["velocity_mps"], (0, 0, heading)), np.zeros(len(boxes))])
+def _annotations(frame: Frame) -> _Annotations:
+    boxes = frame.boxes
+    poses = ego_from_world(boxes["pose"], frame.pose)
+    heights_m = boxes["height_cm"] / 100
+    sizes_m = [boxes["length_m"], boxes["width_m"], heights_m]
+    velocities = ego_from_world(boxes["velocity_mps"], (0, 0, frame.pose[2]))
     return {
-        "timestamp": frame.time_us,
-        "ego2global_translation": np.array([x, y, 0.0]),
-        "ego2global_rotation": np.array([np.cos(heading / 2), 0.0, 0.0, np.sin(heading / 2)]),
-        "ego_dynamic_state": list(frame.motion),
-        "traffic_lights": list(frame.lights),
-        "anns": {
-            "gt_boxes": np.column_stack(
-                [poses[:, :2], heights_m / 2, boxes["length_m"], boxes["width_m"], heights_m, poses[:, 2]]
-            ),
-            "gt_names": np.array(KINDS)[boxes["kind"]],
-            "gt_velocity_3d": velocities,
-            "instance_tokens": frame.tracks,
-            "track_tokens": frame.tracks,
-        },
+        "gt_boxes": np.column_stack([poses[:, :2], heights_m / 2, *sizes_m, poses[:, 2]]),
+        "gt_names": np.array(KINDS)[boxes["kind"]],
+        "gt_velocity_3d": np.column_stack([velocities, np.zeros(len(boxes))]),
+        "instance_tokens": frame.tracks,
+        "track_tokens": frame.tracks,
     }
