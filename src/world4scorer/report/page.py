@@ -65,10 +65,10 @@ def _cube(folder: Path) -> dict[str, Any]:
 
 
 def _drives(folders: Sequence[Path]) -> dict[str, Any]:
-    drives = [read_drive(folder) for folder in folders]
+    drives: list[Any] = [read_drive(folder) for folder in folders]
     drives = [{**drive, "caveats": Caveats.from_json(drive.get("caveats", {})).lines()} for drive in drives]
     shown = list(drives[0]["routes"].items())[:ROUTES] if drives else []
-    routes = [{**read_route(folders[0] / Path(name).name), "hazard": hazard} for name, hazard in shown]
+    routes: list[Any] = [{**read_route(folders[0] / Path(name).name), "hazard": hazard} for name, hazard in shown]
     return {"drives": drives, "routes": [{**route, "faults": faults(route["record"])} for route in routes]}
 
 
