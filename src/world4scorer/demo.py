@@ -3,102 +3,154 @@
 from __future__ import annotations
 
 import json
+import math
 import shutil
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 from world4scorer.closed_loop.drive import EXPERT, drive
+from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import evaluate
-from world4scorer.evaluation.folder import INDEX
-from world4scorer.jobs.files import atomic
-from world4scorer.jobs.outputs import JobRecord, Kind, open_output, read_earlier_index
+from world4scorer.evaluation.folder import INDEX, read_evaluation
+from world4scorer.evaluation.records import Evaluation
+from world4scorer.jobs.files import atomic, read_typed
+from world4scorer.jobs.outputs import JobRecord, Kind, open_output
 from world4scorer.jobs.progress import note
 from world4scorer.jobs.workers import head_start, usable_cores
 from world4scorer.prepare.prepare import prepare
 from world4scorer.prepare.sources import MARKER as TOWN_MARKER
 from world4scorer.prepare.sources import Options
 from world4scorer.report.page import write_report
+from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 from world4scorer.town.dataset import TownPlan, make_towns
 from world4scorer.training.run import train
 
 REPORT = "report.html"
-# Each stage guards its own folder. The demo also lists the first file of the first, so as to be guarded from the start.
-_GUARD = f"town/{TOWN_MARKER}"
 ROUTES = 10
-# Each stage, and its usual share of the time.
+# Each stage guards its own folder. The demo also claims the first stage's marker, so it is guarded from the start.
+_GUARD = f"town/{TOWN_MARKER}"
+_RESUMED_S = 5  # A stage that took less was only resumed.
+_OLD_MARKER = "demo.json"
+
+
+class _Stage(NamedTuple):
+    title: str
+    share: float  # Its usual share of the time.
+
+
 _STAGES = (
-    ("Building the towns", 0.15),
-    ("Preparing the scenes", 0.05),
-    ("Training World4Scorer, and beside it the blind baseline", 0.66),
-    ("Evaluating on the test towns", 0.03),
-    ("Driving a few routes in a closed loop", 0.08),
-    ("Writing the report", 0.03),
+    _Stage("Building the towns", 0.15),
+    _Stage("Preparing the scenes", 0.05),
+    _Stage("Training World4Scorer, and beside it the blind baseline", 0.66),
+    _Stage("Evaluating on the test towns", 0.03),
+    _Stage("Driving a few routes in a closed loop", 0.08),
+    _Stage("Writing the report", 0.03),
 )
 
 
-class _Clock:
+class _Progress:
     """Announces stages, with the time left at the pace of those done. One that was only resumed sets no pace."""
 
     def __init__(self) -> None:
-        self._stage, self._since, self._seconds, self._share = 0, time.monotonic(), 0.0, 0.0
+        self._started = 0  # How many stages have started.
+        self._start_s = time.monotonic()
+        # The time and the usual share of the stages that set the pace.
+        self._timed_s = 0.0
+        self._timed_share = 0.0
 
     def next_stage(self) -> None:
-        if self._stage and (seconds := time.monotonic() - self._since) > 5:
-            self._seconds, self._share = self._seconds + seconds, self._share + _STAGES[self._stage - 1][1]
-        rest = sum(share for _, share in _STAGES[self._stage :])
-        left = (
-            f" (about {max(round(self._seconds / self._share * rest / 60), 1)} min left in all)" if self._share else ""
-        )
-        note(f"[{self._stage + 1}/{len(_STAGES)}] {_STAGES[self._stage][0]}{left}")
-        self._stage, self._since = self._stage + 1, time.monotonic()
+        elapsed_s = time.monotonic() - self._start_s
+        if self._started and elapsed_s > _RESUMED_S:
+            self._timed_s += elapsed_s
+            self._timed_share += _STAGES[self._started - 1].share
+        note(f"[{self._started + 1}/{len(_STAGES)}] {_STAGES[self._started].title}{self._time_left()}")
+        self._started += 1
+        self._start_s = time.monotonic()
+
+    def _time_left(self) -> str:
+        if not self._timed_share:
+            return ""
+        share_left = sum(stage.share for stage in _STAGES[self._started :])
+        minutes = round(self._timed_s / self._timed_share * share_left / 60)
+        return f" (about {max(minutes, 1)} min left in all)"
 
 
-def _job(settings: Settings, scenes: int) -> dict[str, Any]:
+# What tells one demo from another. A refusal names the entries that differ, so their names are words.
+_Job = TypedDict("_Job", {"recipe": str, "settings": Mapping[str, Any], "number of scenes": int})
+
+
+class _OldJob(TypedDict):
+    settings: Mapping[str, Any]
+    scenes: int
+
+
+class _OldMarker(TypedDict):
+    """The demo.json of release 0.1."""
+
+    job: _OldJob
+
+
+def _job(settings: Settings, scenes: int) -> _Job:
     return {"recipe": settings.recipe.name, "settings": settings.changes(), "number of scenes": scenes}
 
 
 def _read_release_0_1(folder: Path) -> JobRecord | None:
-    if not (marker := read_earlier_index(folder / "demo.json", "demo")):
+    try:
+        marker = read_typed(folder / _OLD_MARKER, "demo", 1, _OldMarker)
+    except InputError:  # The file is absent, or is someone else's.
         return None
     job = _job(Settings.from_json(marker["job"]["settings"]), marker["job"]["scenes"])
-    return JobRecord(
-        json.loads(json.dumps(job)), [INDEX, REPORT, _GUARD, "demo.json"], finished=(folder / REPORT).exists()
-    )
+    as_stored = json.loads(json.dumps(job))  # Tuples become lists.
+    return JobRecord(as_stored, [INDEX, REPORT, _GUARD, _OLD_MARKER], finished=(folder / REPORT).exists())
 
 
 DEMO = Kind("demo", "results", _read_release_0_1)
 
 
-def run_demo(out: Path, settings: Settings, scenes: int, overwrite: bool = False) -> dict[str, Any]:
+def run_demo(out: Path, settings: Settings, scenes: int, overwrite: bool = False) -> Evaluation:
     """The preset's seed also seeds the towns. Returns `results.json`."""
-    preset, clock = settings.preset, _Clock()
+    preset = settings.preset
+    progress = _Progress()
     with open_output(out, DEMO, _job(settings, scenes), [INDEX, REPORT, _GUARD], overwrite, keep=[_GUARD]):
-        clock.next_stage()
-        make_towns(
-            out / "town", TownPlan.of(scenes, seed=preset.seed, image_size=preset.image_size), overwrite=overwrite
-        )
-        clock.next_stage()
+        progress.next_stage()
+        plan = TownPlan.of(scenes, seed=preset.seed, image_size=preset.image_size)
+        make_towns(out / "town", plan, overwrite=overwrite)
+
+        progress.next_stage()
         training = prepare(out / "town", out / "training-scenes", Options("town_train"), overwrite)
         test = prepare(out / "town", out / "scenes", Options("town_test"), overwrite)
-        clock.next_stage()
-        # Networks this small gain little from a second thread, so each gets half of the cores.
-        threads, blind = max(usable_cores() // 2, 1), replace(settings, preset=replace(preset, encoder="none"))
-        train_blind = partial(train, training, out / "blind", blind, threads=threads)
-        with head_start(partial(train_blind, overwrite=overwrite)):
-            train(training, out / "run", settings, overwrite=overwrite, threads=threads)
-        train_blind()
-        clock.next_stage()
-        results = evaluate([out / "run", out / "blind"], test, out / "evaluation", overwrite=overwrite)
+
+        progress.next_stage()
+        _train_both(training, out, settings, overwrite)
+
+        progress.next_stage()
+        evaluate([out / "run", out / "blind"], test, out / "evaluation", overwrite=overwrite)
         with atomic(out / INDEX) as temporary:
             shutil.copyfile(out / "evaluation" / INDEX, temporary)
-        clock.next_stage()
-        drives = {out / "drives" / Path(who).name: who for who in (out / "run", out / "blind", EXPERT)}
-        for folder, who in drives.items():
-            drive(who, folder, min(ROUTES, -(-len(test) // 10)), seed=preset.seed, overwrite=overwrite)
-        clock.next_stage()
+
+        progress.next_stage()
+        routes = min(ROUTES, math.ceil(len(test) / 10))
+        drives = {out / "drives" / Path(driver).name: driver for driver in (out / "run", out / "blind", EXPERT)}
+        for folder, driver in drives.items():
+            drive(driver, folder, routes, seed=preset.seed, overwrite=overwrite)
+
+        progress.next_stage()
         write_report(out / "evaluation", out / REPORT, drives=list(drives))
-    return results
+        return read_evaluation(out)
+
+
+def _train_both(training: SceneStore, out: Path, settings: Settings, overwrite: bool) -> None:
+    """Train the planner, and beside it a baseline without cameras."""
+    preset = settings.preset
+    blind = replace(settings, preset=replace(preset, encoder="none"))
+    # Networks this small gain little from a second thread, so each gets half of the cores.
+    threads = max(usable_cores() // 2, 1)
+    train_blind = partial(train, training, out / "blind", blind, threads=threads)
+    with head_start(partial(train_blind, overwrite=overwrite)):
+        train(training, out / "run", settings, overwrite=overwrite, threads=threads)
+    train_blind()  # This finishes whatever the head start left.

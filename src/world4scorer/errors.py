@@ -17,4 +17,5 @@ class PlanWarning(UserWarning):
 
 def some(tokens: Collection[str]) -> str:
     """The first few, for a message."""
-    return ", ".join(list(tokens)[:5]) + (f" and {len(tokens) - 5} more" if len(tokens) > 5 else "")
+    first = ", ".join(list(tokens)[:5])
+    return f"{first} and {len(tokens) - 5} more" if len(tokens) > 5 else first

@@ -17,7 +17,7 @@ from world4scorer.analysis.chains import RERANKED, follow
 from world4scorer.analysis.finding import Claim, Estimator, Row
 from world4scorer.analysis.history import history
 from world4scorer.analysis.neighbours import neighbours
-from world4scorer.analysis.objectives import epdms, objectives, split_gap
+from world4scorer.analysis.objectives import objectives, split_gap
 from world4scorer.analysis.ordering import ordered_pairs
 from world4scorer.analysis.pool import from_evaluation, from_file, pick
 from world4scorer.analysis.reassignment import derangements, reassignment
@@ -26,7 +26,8 @@ from world4scorer.evaluation.evaluate import evaluate
 from world4scorer.evaluation.results import score_split
 from world4scorer.formats.plan_files import read_plans
 from world4scorer.model.network import Seen
-from world4scorer.pdm.outcomes import SUB_SCORES
+from world4scorer.pdm.outcomes import epdms
+from world4scorer.scene.metrics import OUTCOME_ORDER
 
 CRUISE, BRAKE, OFF_ROAD = straight(10), straight(10, -2), straight(10) + np.array([0, -6, 0])
 
@@ -108,7 +109,7 @@ def test_extended_comfort_alone_parts_the_objectives(tmp_path):
 
 @given(st.lists(st.floats(0, 1), min_size=18, max_size=18))
 def test_the_terms_add_up_to_the_gap(numbers):
-    first, second = (dict(zip((*SUB_SCORES, "ec"), part)) for part in np.reshape(numbers, (2, 9, 1)))
+    first, second = (dict(zip((*OUTCOME_ORDER, "ec"), part)) for part in np.reshape(numbers, (2, 9, 1)))
     assert sum(split_gap(first, second).values()) == pytest.approx(epdms(second) - epdms(first), abs=1e-12)
 
 
@@ -168,7 +169,7 @@ def test_an_evaluations_analyses_agree_with_it_and_reach_its_report(run, town_sc
 
     pool = from_evaluation(tmp_path)
     chains, official = follow(pool), score_split(town_scenes, read_plans(tmp_path / "world4scorer/epdms.npz"), "v2")
-    terms = {name: pick(pool.true("v2", name), chains.choices[RERANKED]) for name in SUB_SCORES}
+    terms = {name: pick(pool.true("v2", name), chains.choices[RERANKED]) for name in OUTCOME_ORDER}
     terms["ec"] = pick(chains.smooth[RERANKED], chains.choices[RERANKED])
     np.testing.assert_array_equal(np.where(chains.paired, terms["ec"], np.nan), official.values["ec"])
     np.testing.assert_allclose(epdms(terms)[chains.paired], official.values["score"][chains.paired], atol=1e-6)

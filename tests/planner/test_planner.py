@@ -6,9 +6,10 @@ import pytest
 from roads import straight
 
 import world4scorer as w4s
-from world4scorer.pdm.comfort import extended_comfort
+from world4scorer.pdm.pairs import extended_comfort
 from world4scorer.pdm.rollout import track_plans
-from world4scorer.planner.selection import InertialReranker, utility
+from world4scorer.planner.inertial_reranking import InertialReranker
+from world4scorer.planner.selection import utility
 from world4scorer.settings import Recipe, make_settings
 
 HEADS = Recipe().heads

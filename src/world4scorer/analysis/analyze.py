@@ -6,13 +6,23 @@ import csv
 from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, final
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from world4scorer.analysis.finding import Finding, Lacking
-from world4scorer.analysis.folder import ANALYSES, FOLDER, FORMAT, RERANKED, VERSION, read_finding
+from world4scorer.analysis.folder import (
+    ANALYSES,
+    FOLDER,
+    FORMAT,
+    RERANKED,
+    VERSION,
+    FindingJob,
+    SavedFinding,
+    SavedRow,
+    read_finding,
+)
 from world4scorer.analysis.history import reranked_plans
 from world4scorer.analysis.pool import Pool, file_key, from_evaluation, from_file
 from world4scorer.cameras.audit import pictures_digest
@@ -29,7 +39,14 @@ TRUE_SCORES = "true-scores"
 _STYLE: Any = {"font.size": 9, "axes.titlesize": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 
-class Training(NamedTuple):
+@final
+class NotRun(TypedDict):
+    lacking: str  # What the analysis lacks, and how to get it.
+
+
+class TrainingOptions(NamedTuple):
+    """For the analyses that train: the visualiser and the ablations."""
+
     store: SceneStore | None
     retrain: bool
     seeds: int
@@ -66,10 +83,10 @@ def analyze(
     seeds: int = 3,
     steps: int | None = None,
     overwrite: bool = False,
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, SavedFinding | NotRun]:
     """Analyze an evaluation, or a pool file of `scenes`. Finished analyses are kept.
 
-    Returns each one's saved content, or {"lacking": what and how to get it}. One that is named in `only` must run.
+    Returns each one's saved content, or what it lacks. One that is named in `only` must run.
     """
     names = _chosen(only)
     if retrain and not training:
@@ -82,81 +99,113 @@ def analyze(
     inputs = [source, store.path, *([training.path] if training else [])]
     # The analyses in an evaluation's own folder go with it: once it is replaced, so are they.
     follows_evaluation = out is None and not overwrite
-    out, found = out or source / FOLDER, {}
+    out = out or source / FOLDER
+    options = TrainingOptions(training, retrain, seeds, steps)
+    writes = analysis_files(names)
+    findings: dict[str, SavedFinding | NotRun] = {}
     with open_output(
-        out,
-        ANALYSIS,
-        job,
-        analysis_files(names),
-        overwrite or follows_evaluation,
-        inputs,
-        keep_finished=follows_evaluation,
+        out, ANALYSIS, job, writes, overwrite or follows_evaluation, inputs, keep_finished=follows_evaluation
     ):
         pool = pool or from_file(source, store, out / TRUE_SCORES)
         for name in names:
             try:
-                found[name] = _find(name, pool, out, Training(training, retrain, seeds, steps))
+                findings[name] = _read_or_run(name, pool, out, options)
             except Lacking as lack:
                 if name in only:
                     raise InputError(f"The analysis {name} cannot run: {lack}") from None
-                found[name] = {"lacking": str(lack)}
-    return found
+                findings[name] = NotRun(lacking=str(lack))
+    return findings
 
 
 def _chosen(only: Sequence[str]) -> list[str]:
-    groups = dict.fromkeys(about.group for about in ANALYSES.values())
+    """The analyses that `only` names, by themselves or by their group."""
+    groups = dict.fromkeys(analysis.group for analysis in ANALYSES.values())
     if unknown := [name for name in only if name not in ANALYSES and name not in groups]:
         raise InputError(f"There is no analysis {unknown[0]!r}. Choose from {', '.join([*ANALYSES, *groups])}.")
-    return [name for name, about in ANALYSES.items() if not only or name in only or about.group in only]
+    return [name for name, analysis in ANALYSES.items() if not only or name in only or analysis.group in only]
 
 
-def _find(name: str, pool: Pool, out: Path, training: Training) -> dict[str, Any]:
+def _read_or_run(name: str, pool: Pool, out: Path, options: TrainingOptions) -> SavedFinding:
     """A saved analysis stands, unless it involves training and is asked for anew with other scenes, seeds or steps."""
-    about, saved, (store, retrain, seeds, steps) = ANALYSES[name], read_finding(out, name, pool.key), training
-    job: dict[str, Any] = {"pools": pool.key}
-    if trains := name == "visualiser" or about.group == "retraining":
-        job.update(
-            training=store and _identity(store), seeds=seeds, steps=steps if about.group == "retraining" else None
-        )
-    asked = trains and (retrain if about.group == "retraining" else store or not (saved and saved["job"]["training"]))
-    if saved and (saved["job"] == job or not asked):
-        return {**saved, "caveats": pool.caveats.to_json()}  # Release 0.1 saved none.
-    note(f"{about.title} ...")
-    # Imported only now, so that the analyses of pools do not wait for torch.
-    function = getattr(import_module(f"world4scorer.analysis.{about.module or name}"), name)
-    if about.group == "retraining":
+    saved = read_finding(out, name, pool.key)
+    job = _job(name, pool, options)
+    if saved and (saved["job"] == job or not _asks_to_train(name, saved, options)):
+        saved["caveats"] = pool.caveats.to_json()  # Release 0.1 saved none.
+        return saved
+    note(f"{ANALYSES[name].title} ...")
+    return _save(out, name, job, _run(name, pool, out, options), pool)
+
+
+def _is_ablation(name: str) -> bool:
+    return ANALYSES[name].group == "retraining"
+
+
+def _job(name: str, pool: Pool, options: TrainingOptions) -> FindingJob:
+    if name != "visualiser" and not _is_ablation(name):
+        return {"pools": pool.key}
+    store = options.store
+    return {
+        "pools": pool.key,
+        "training": digest(store.content_digest, pictures_digest(store, list(store))) if store else None,
+        "seeds": options.seeds,
+        "steps": options.steps if _is_ablation(name) else None,
+    }
+
+
+def _asks_to_train(name: str, saved: SavedFinding, options: TrainingOptions) -> bool:
+    if _is_ablation(name):
+        return options.retrain
+    if name == "visualiser":
+        # A decoder that learned from named scenes is not replaced by one that has only the evaluation's.
+        return bool(options.store) or not saved["job"]["training"]
+    return False
+
+
+def _run(name: str, pool: Pool, out: Path, options: TrainingOptions) -> Finding:
+    # The modules are imported only now, so that the analyses of pools do not wait for torch.
+    module = import_module(f"world4scorer.analysis.{ANALYSES[name].module or name}")
+    function = getattr(module, name)
+    if _is_ablation(name):
         from world4scorer.analysis.retraining import Retraining
 
-        finding = function(pool, Retraining(store if retrain else None, out / "runs", seeds, steps))
-    else:
-        finding = function(pool, store, seeds) if trains else function(pool)
-    return _save(out, name, job, finding, pool)
+        store = options.store if options.retrain else None
+        return function(pool, Retraining(store, out / "runs", options.seeds, options.steps))
+    if name == "visualiser":
+        return function(pool, options.store, options.seeds)
+    return function(pool)
 
 
-def _identity(store: SceneStore) -> str:
-    return digest(store.content_digest, pictures_digest(store, list(store)))
-
-
-def _save(out: Path, name: str, job: dict[str, Any], finding: Finding, pool: Pool) -> dict[str, Any]:
+def _save(out: Path, name: str, job: FindingJob, finding: Finding, pool: Pool) -> SavedFinding:
     """The JSON file comes last, so it vouches for the others."""
     (out / f"{name}.json").unlink(missing_ok=True)
     rows = [row.to_json() for row in finding.rows]
-    with rc_context(_STYLE), atomic(out / f"{name}.png") as temporary:
-        finding.draw(figure := Figure((10, 2.8), 130, layout="constrained"))
-        figure.savefig(temporary)
-    with atomic(out / f"{name}.csv") as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-        table = [
-            [r["label"], r["value"], *(r["interval"] or ("", "")), r["paper"], r["claim"], r["verdict"]] for r in rows
-        ]
-        csv.writer(file).writerows([["measure", "value", "low", "high", "paper", "claim", "verdict"], *table])
+    _save_figure(out / f"{name}.png", finding)
+    _save_table(out / f"{name}.csv", rows)
     if name == "history":
         write_plans(out / RERANKED, reranked_plans(pool), pool.caveats.of_planner)
-    content: dict[str, Any] = {
+    saved: SavedFinding = {
         "title": ANALYSES[name].title,
         "source": pool.store.source,
         "job": job,
         "method": finding.method,
+        "rows": rows,
+        "caveats": pool.caveats.to_json(),
     }
-    content.update(rows=rows, caveats=pool.caveats.to_json())
-    write_document(out / f"{name}.json", FORMAT, VERSION, content)
-    return content
+    write_document(out / f"{name}.json", FORMAT, VERSION, saved)
+    return saved
+
+
+def _save_figure(path: Path, finding: Finding) -> None:
+    with rc_context(_STYLE), atomic(path) as temporary:
+        figure = Figure((10, 2.8), dpi=130, layout="constrained")
+        finding.draw(figure)
+        figure.savefig(temporary)
+
+
+def _save_table(path: Path, rows: Sequence[SavedRow]) -> None:
+    with atomic(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["measure", "value", "low", "high", "paper", "claim", "verdict"])
+        for row in rows:
+            bounds = row["interval"] or ("", "")
+            writer.writerow([row["label"], row["value"], *bounds, row["paper"], row["claim"], row["verdict"]])

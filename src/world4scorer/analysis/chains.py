@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from collections import deque
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +13,13 @@ from world4scorer.analysis.finding import Lacking
 from world4scorer.analysis.pool import Pool
 from world4scorer.evaluation.baselines import constant_velocity, human
 from world4scorer.jobs.progress import track
-from world4scorer.pdm.comfort import extended_comfort, follows
+from world4scorer.pdm.pairs import Frame, FrameRollouts, paired_with_previous
 from world4scorer.pdm.scorer import Judge
-from world4scorer.planner.selection import rerank
+from world4scorer.planner.inertial_reranking import rerank
 from world4scorer.scene.frames import ego_from_world, world_from_ego
+from world4scorer.scene.scene import Scene
 
-WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)  # Of re-ranking, as multiples of the recipe's own.
+WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)  # Of re-ranking, as multiples of the recipe's.
 FRAMEWISE, RERANKED = WEIGHTS.index(0.0), WEIGHTS.index(1.0)
 
 
@@ -26,8 +29,8 @@ class Chains(NamedTuple):
     paired: np.ndarray
     choices: np.ndarray  # (WEIGHTS, scenes)
     smooth: np.ndarray  # bool (WEIGHTS, scenes, n): extended comfort against that weight's previous choice.
-    stale: np.ndarray  # The choice when the check is given the plan of two frames ago,
-    foreign: np.ndarray | None  # and a plan from another log, if there is one.
+    stale: np.ndarray  # The choice when the check is given the plan of two frames ago.
+    foreign: np.ndarray | None  # The choice when it is given another log's plan; None with a single log.
     human: np.ndarray  # The logged plan's extended comfort; NaN without one.
     dynamic: np.ndarray  # bool: the quarter of the paired scenes whose logged plan ends furthest from coasting.
     poses: np.ndarray  # (scenes, 3) in the world frame
@@ -45,44 +48,94 @@ class Chains(NamedTuple):
 
 @lru_cache(1)
 def follow(pool: Pool) -> Chains:
-    pool.true("v2")
-    scenes, utility = [pool.store[token] for token in pool.tokens], pool.utility["v2"]
-    gaps_us = np.diff([scene.ego.time_us for scene in scenes], prepend=0).tolist()
-    drives = [scene.drive for scene in scenes]
-    paired = np.array([row > 0 and drives[row - 1] == drives[row] and follows(gap) for row, gap in enumerate(gaps_us)])
-    if not paired.any():
-        raise Lacking("no two scenes are adjacent frames. Prepare a split with frame_interval 1, and evaluate on it.")
-    logged = np.array([human(scene, "v2") if scene.has_human else scene.reference_plan("v2") for scene in scenes])
-    choices = np.tile(utility.argmax(axis=1), (len(WEIGHTS) + 1, 1))  # The last row has the stale history.
-    smooth, passed = np.ones((len(WEIGHTS), *utility.shape), bool), np.full(len(scenes), np.nan)
-    own = (pool.settings and pool.settings.recipe.inertia) or 1.0
-    count, recent = utility.shape[1], list[np.ndarray]()
+    """Follow the pool's drives. Three analyses share the result, so the latest is kept."""
+    pool.true("v2")  # It raises if the scenes cannot be scored in v2.
+    drives = _Drives(pool)
+    choices = np.tile(drives.framewise, (len(WEIGHTS), 1))
+    stale = drives.framewise.copy()
+    smooth = np.ones((len(WEIGHTS), *drives.utility.shape), bool)
+    human_passes = np.full(len(drives.scenes), np.nan)
 
-    def roll_out(row: int) -> np.ndarray:
-        return Judge(scenes[row], "v2").roll_out(np.concatenate([pool.candidates[row], logged[row : row + 1]]))
+    recent: deque[FrameRollouts] = deque(maxlen=3)
+    for row in track(range(len(drives.scenes)), "Following the drives"):
+        recent.append(drives.roll_out(row))
+        if not drives.paired[row]:
+            continue
+        previous, present = recent[-2], recent[-1]
+        # The weights mostly agree on the previous choice, so each one is checked only once.
+        smooth_after = {index: present.smooth_after(previous.only(index))[:-1] for index in set(choices[:, row - 1])}
+        for rule, weight in enumerate(WEIGHTS):
+            smooth[rule, row] = smooth_after[choices[rule, row - 1]]
+            choices[rule, row] = rerank(drives.utility[row], smooth[rule, row], weight * drives.inertia)
+        if drives.scenes[row].has_human and drives.scenes[row - 1].has_human:
+            logged = len(present.rollouts) - 1
+            human_passes[row] = present.only(logged).smooth_after(previous.only(logged))[0]
+        back = 2 if drives.paired[row - 1] else 1
+        stale[row] = drives.choose_after(recent[-1 - back].only(stale[row - back]), row, present)
 
-    for row in track(range(len(scenes)), "Following the drives"):
-        recent = [*recent[-2:], roll_out(row)]
-        if paired[row]:
-            after = cache(lambda k, row=row, now=recent: extended_comfort(now[-2][k : k + 1], now[-1], gaps_us[row]))
-            for rule, weight in enumerate(WEIGHTS):
-                smooth[rule, row] = after(choices[rule, row - 1])[:count]
-                choices[rule, row] = rerank(utility[row], smooth[rule, row], weight * own)
-            passed[row] = after(count)[count] if scenes[row].has_human and scenes[row - 1].has_human else np.nan
-            back = 2 if paired[row - 1] else 1
-            old = recent[-1 - back][choices[-1, row - back]][None]
-            choices[-1, row] = rerank(utility[row], extended_comfort(old, recent[-1][:count], gaps_us[row]), own)
+    return Chains(
+        paired=drives.paired,
+        choices=choices,
+        smooth=smooth,
+        stale=stale,
+        foreign=_foreign_choices(drives, pool.mean.logs, choices[RERANKED]),
+        human=human_passes,
+        dynamic=_dynamic_quarter(drives.scenes, drives.logged, drives.paired),
+        poses=np.array([scene.pose for scene in drives.scenes]),
+        logged=drives.logged,
+    )
 
-    foreign, logs, rng = choices[FRAMEWISE].copy(), pool.mean.logs, np.random.default_rng(0)
-    for row in np.flatnonzero(paired).tolist() if (several := len(set(logs)) > 1) else ():
+
+class _Drives:
+    """A pool's scenes as frames of drives."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.scenes = [pool.store[token] for token in pool.tokens]
+        self.frames = [Frame(scene.drive, scene.ego.time_us) for scene in self.scenes]
+        self.paired = paired_with_previous(self.frames)
+        if not self.paired.any():
+            raise Lacking(
+                "no two scenes are adjacent frames. Prepare a split with frame_interval 1, and evaluate on it."
+            )
+        self.candidates = pool.candidates
+        self.utility = pool.utility["v2"]
+        self.framewise = self.utility.argmax(axis=1)
+        self.logged = np.array([_logged_plan(scene) for scene in self.scenes])
+        # A pool file has no recipe, and a recipe may not re-rank. Both get the paper's weight.
+        self.inertia = (pool.settings and pool.settings.recipe.inertia) or 1.0
+
+    def roll_out(self, row: int, only: int | None = None) -> FrameRollouts:
+        """A scene's candidates followed by its logged plan, or `only` one candidate."""
+        plans = np.concatenate([self.candidates[row], self.logged[row : row + 1]])
+        if only is not None:
+            plans = plans[[only]]
+        return FrameRollouts(self.frames[row], Judge(self.scenes[row], "v2").roll_out(plans))
+
+    def choose_after(self, impostor: FrameRollouts, row: int, present: FrameRollouts) -> int:
+        """The re-ranked choice in a scene, if a rollout from elsewhere is passed off as the previous frame's."""
+        previous = impostor._replace(frame=self.frames[row - 1])
+        return rerank(self.utility[row], present.smooth_after(previous)[:-1], self.inertia)
+
+
+def _logged_plan(scene: Scene) -> np.ndarray:
+    return human(scene, "v2") if scene.has_human else scene.reference_plan("v2")
+
+
+def _foreign_choices(drives: _Drives, logs: np.ndarray, reranked: np.ndarray) -> np.ndarray | None:
+    """Each scene's choice when its previous plan is that of a random scene of another log."""
+    if len(set(logs)) < 2:
+        return None
+    choices = drives.framewise.copy()
+    rng = np.random.default_rng(0)
+    for row in np.flatnonzero(drives.paired).tolist():
         other = row
         while logs[other] == logs[row]:
             other = int(rng.integers(len(logs)))
-        old = Judge(scenes[other], "v2").roll_out(pool.candidates[other, choices[RERANKED, other]][None].astype(float))
-        foreign[row] = rerank(utility[row], extended_comfort(old, roll_out(row)[:count], gaps_us[row]), own)
-    coasting = np.array([constant_velocity(scene, "v2")[-1, :2] for scene in scenes])
-    change_m = np.hypot(*(logged[:, -1, :2] - coasting).T)
-    dynamic, poses = paired & (change_m >= np.percentile(change_m[paired], 75)), np.array([s.pose for s in scenes])
-    return Chains(
-        paired, choices[:-1], smooth, choices[-1], foreign if several else None, passed, dynamic, poses, logged
-    )
+        choices[row] = drives.choose_after(drives.roll_out(other, only=reranked[other]), row, drives.roll_out(row))
+    return choices
+
+
+def _dynamic_quarter(scenes: Sequence[Scene], logged: np.ndarray, paired: np.ndarray) -> np.ndarray:
+    coasting_ends = np.array([constant_velocity(scene, "v2")[-1, :2] for scene in scenes])
+    change_m = np.hypot(*(logged[:, -1, :2] - coasting_ends).T)
+    return paired & (change_m >= np.percentile(change_m[paired], 75))

@@ -10,8 +10,9 @@ from world4scorer.jobs.progress import track
 from world4scorer.training.teacher import TARGET_WIDTH
 
 SIZE = (80, 48)  # Width and height.
-STEPS, BATCH = 1200, 32
-_DROPPED = 0.2  # Of the vectors in training, so that it also learns to draw without one.
+STEPS = 1200
+BATCH = 32
+_DROPPED = 0.2  # The share of vectors that training drops, so that it also learns to draw without one.
 _COARSE = (16, SIZE[1] // 8, SIZE[0] // 8)
 
 
@@ -52,7 +53,8 @@ def fit(present: Tensor, vectors: Tensor, future: Tensor, seed: int) -> Decoder:
     optimiser = torch.optim.AdamW(decoder.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=STEPS, pct_start=0.1)
     for _ in track(range(STEPS), f"Training decoder {seed + 1}"):
-        rows, kept = torch.randint(len(present), (BATCH,)), (torch.rand(BATCH, 1) >= _DROPPED).to(present.device)
+        rows = torch.randint(len(present), (BATCH,))
+        kept = (torch.rand(BATCH, 1) >= _DROPPED).to(present.device)
         optimiser.zero_grad()
         functional.mse_loss(decoder(present[rows], vectors[rows] * kept), future[rows]).backward()
         optimiser.step()

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from world4scorer.analysis.folder import SavedRow
 from world4scorer.errors import InputError
 from world4scorer.evaluation.intervals import interval
+from world4scorer.scene.scene import Scene
 
 HELD, DID_NOT, UNDECIDED = "held", "did not hold", "could not be told apart"
 BLUE, ORANGE, GREY = "#2458d3", "#d9822b", "#a9b0bd"
@@ -29,6 +31,8 @@ class Claim(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One of our estimates, beside the paper's figure for it."""
+
     label: str
     value: float | None  # None where there was nothing to average.
     interval: list[float] | None = None  # 95%
@@ -40,13 +44,24 @@ class Row(NamedTuple):
         """A claim holds if the whole interval lies in its range, and fails if none of it does."""
         if not self.claim:
             return ""
-        (_, low, high), bounds = self.claim, self.interval
-        if bounds and low < bounds[0] and bounds[1] < high:
+        if not self.interval:
+            return UNDECIDED
+        low, high = self.interval
+        if self.claim.low < low and high < self.claim.high:
             return HELD
-        return DID_NOT if bounds and (bounds[1] < low or high < bounds[0]) else UNDECIDED
+        if high < self.claim.low or self.claim.high < low:
+            return DID_NOT
+        return UNDECIDED
 
-    def to_json(self) -> dict[str, Any]:
-        return {**self._asdict(), "claim": self.claim.text if self.claim else "", "verdict": self.verdict}
+    def to_json(self) -> SavedRow:
+        return {
+            "label": self.label,
+            "value": self.value,
+            "interval": self.interval,
+            "paper": self.paper,
+            "claim": self.claim.text if self.claim else "",
+            "verdict": self.verdict,
+        }
 
 
 class Finding(NamedTuple):
@@ -59,6 +74,15 @@ class Estimator(NamedTuple):
     """Makes rows from one value per scene, or (seeds, scenes), with intervals resampled by log. NaN is left out."""
 
     logs: np.ndarray
+    scenes: np.ndarray | bool = True  # Which scenes count.
+
+    @classmethod
+    def of(cls, scenes: Sequence[Scene]) -> Estimator:
+        return cls(np.array([scene.log_name for scene in scenes]))
+
+    def over(self, scenes: np.ndarray) -> Estimator:
+        """An estimator that counts only the scenes of a mask."""
+        return Estimator(self.logs, scenes)
 
     def __call__(
         self,
@@ -70,29 +94,36 @@ class Estimator(NamedTuple):
         per: np.ndarray | None = None,
     ) -> Row:
         """The mean over the scenes `where`; or with `per`, the ratio of the two sums."""
-        seeded, values = np.ndim(values) == 2, np.atleast_2d(np.asarray(values, np.float64))
-        kept = np.isfinite(values).all(axis=0) & where
+        has_seeds = np.ndim(values) == 2
+        values = np.atleast_2d(np.asarray(values, np.float64))
+        kept = np.isfinite(values).all(axis=0) & self.scenes & where
         weights = np.ones(kept.sum()) if per is None else per[kept]
         if not weights.sum():
             return Row(label, None, None, paper, claim)
         means = values[:, kept].sum(axis=1) / weights.sum()
         bounds = interval(values[:, kept].mean(axis=0), self.logs[kept], weights)
-        return Row(label, float(means.mean()), _across_seeds(means, bounds) if seeded else bounds, paper, claim)
+        if has_seeds:
+            bounds = _across_seeds(means, bounds)
+        return Row(label, float(means.mean()), bounds, paper, claim)
 
 
 def _across_seeds(means: np.ndarray, bounds: list[float] | None) -> list[float] | None:
     """Widen an interval by Student's for the seeds' means. So few seeds cannot be resampled, and one says nothing."""
     if not bounds or len(means) < 2:
         return None
-    mean, half = means.mean(), stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / math.sqrt(len(means))
-    return (mean + np.hypot(np.subtract(bounds, mean), half) * (-1, 1)).tolist()
+    mean = means.mean()
+    seeds_margin = stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / math.sqrt(len(means))
+    below, above = np.hypot(np.subtract(bounds, mean), seeds_margin)
+    return [float(mean - below), float(mean + above)]
 
 
 def plot_rows(axes: Any, rows: Sequence[Row], title: str) -> None:
     """One dot for each row, with its interval."""
-    for place, (_, value, bounds, *_) in enumerate(rows):
-        axes.plot(bounds or (), [place] * len(bounds or ()), color=BLUE, linewidth=2, alpha=0.45)
-        axes.plot([np.nan if value is None else value], [place], "o", color=BLUE)
+    for place, row in enumerate(rows):
+        if row.interval:
+            axes.plot(row.interval, [place, place], color=BLUE, linewidth=2, alpha=0.45)
+        if row.value is not None:
+            axes.plot([row.value], [place], "o", color=BLUE)
     axes.set_yticks(range(len(rows)), [row.label for row in rows])
     axes.set(ylim=(len(rows) - 0.5, -0.5), title=title)
     axes.grid(axis="x", color="#e4e6eb")

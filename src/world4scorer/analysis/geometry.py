@@ -16,7 +16,8 @@ from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.training.teacher import Teacher
 
-AHEAD, SCENES = 4, 2000
+AHEAD = 4  # The future target lies this many frames, or 2 s, ahead.
+SCENES = 2000
 
 
 def with_future(store: SceneStore, tokens: Sequence[str], most: int) -> list[Scene]:
@@ -39,28 +40,35 @@ def unit_targets(teacher: Teacher, scenes: Sequence[Scene], ahead: int) -> np.nd
 
 def separation(now: np.ndarray, later: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per scene: the cosine to its own future, the mean to those of other logs, and the share of all such it beats."""
-    cosines, foreign = now @ later.T, logs[:, None] != logs
-    own, others = np.diagonal(cosines), np.sort(cosines[foreign])
-    beaten = (np.searchsorted(others, own) + np.searchsorted(others, own, "right")) / 2 / len(others)
-    return own, (cosines * foreign).sum(axis=1) / foreign.sum(axis=1), beaten
+    cosines = now @ later.T
+    foreign = logs[:, None] != logs
+    matched = np.diagonal(cosines)
+    others = np.sort(cosines[foreign])
+    # The mean of the two ranks counts a tie as half.
+    beaten = (np.searchsorted(others, matched) + np.searchsorted(others, matched, "right")) / 2 / len(others)
+    return matched, (cosines * foreign).sum(axis=1) / foreign.sum(axis=1), beaten
 
 
 def geometry(pool: Pool) -> Finding:
-    preset, scenes = pool.model()[1].preset, with_future(pool.store, pool.tokens, SCENES)
-    teacher, mean = Teacher(preset, best_device()), Estimator(np.array([scene.log_name for scene in scenes]))
+    _, settings = pool.model()
+    preset = settings.preset
+    scenes = with_future(pool.store, pool.tokens, SCENES)
+    teacher = Teacher(preset, best_device())
+    mean = Estimator.of(scenes)
     now, later = (unit_targets(teacher, scenes, ahead) for ahead in (0, AHEAD))
-    own, other, beaten = separation(now, later, mean.logs)
+    matched, other, beaten = separation(now, later, mean.logs)
     rows = [
-        mean("Cosine, now against 2 s later", own, "0.94"),
+        mean("Cosine, now against 2 s later", matched, "0.94"),
         mean("Cosine, against other logs' futures", other, "0.649"),
-        mean("The difference", own - other, "0.29", Claim("The target is specific to its scene", 0)),
+        mean("The difference", matched - other, "0.29", Claim("The target is specific to its scene", 0)),
         mean("AUC", beaten, "0.981", Claim("It tells true pairs from shuffled ones almost always", 0.9)),
     ]
 
     def draw(figure: Any) -> None:
-        axes, order = figure.subplots(), np.random.default_rng(0).permutation(len(scenes))
+        axes = figure.subplots()
+        order = np.random.default_rng(0).permutation(len(scenes))
         shuffled = (now * later[order]).sum(axis=1)[mean.logs != mean.logs[order]]
-        axes.hist([own, shuffled], 40, color=[BLUE, GREY], label=["its own future", "another log's"])
+        axes.hist([matched, shuffled], 40, color=[BLUE, GREY], label=["its own future", "another log's"])
         axes.set(xlabel="cosine to the present's target", ylabel="scenes")
         axes.legend()
 

@@ -22,38 +22,32 @@ def history(pool: Pool) -> Finding:
     def score(plans: np.ndarray) -> Results:
         return score_split(pool.store, dict(zip(pool.tokens, plans.astype(np.float64))), "v2")
 
-    swept = [score(pick(pool.candidates, choices)) for choices in chains.choices]
-    mean, scores = Estimator(np.array(swept[0].unit_logs)), [100 * results.units["score"] for results in swept]
-    plain, true = scores[FRAMEWISE], scores[RERANKED]
-    stale, foreign = (
-        plain * np.nan if choices is None else 100 * score(pick(pool.candidates, choices)).units["score"]
-        for choices in (chains.stale, chains.foreign)
-    )
-    repeated = 100 * score(chains.carried(pick(pool.candidates, chains.choices[FRAMEWISE]))).units["score"]
-    rows = [
-        mean("EPDMS, framewise", plain, "91.4"),
-        mean("EPDMS, re-ranked", true, "93.0"),
-        mean("Re-ranked less framewise", true - plain, "1.6", Claim("Re-ranking helps", 0)),
-        mean("True history less another log's", true - foreign, "2.96", Claim("It needs this drive's plan", 0)),
-        mean("True history less a two-step-old one", true - stale, "1.01", Claim("And the latest one", 0)),
-        mean(
-            "Repeating less framewise", repeated - plain, "below 0", Claim("Repeating the last plan is worse", high=0)
-        ),
-        *(
-            mean(
-                f"Weight {weight:g} less weight 1",
-                values - true,
-                "within 0.07",
-                Claim("The weight hardly matters", -0.5, 0.5),
-            )
-            for weight, values in zip(WEIGHTS, scores)
-            if weight not in (0, 1)
-        ),
+    def epdms(plans: np.ndarray) -> np.ndarray:
+        return 100 * score(plans).units["score"]
+
+    by_weight = [score(pick(pool.candidates, choices)) for choices in chains.choices]
+    mean = Estimator(np.array(by_weight[0].unit_logs))
+    scores = [100 * results.units["score"] for results in by_weight]
+    framewise, reranked = scores[FRAMEWISE], scores[RERANKED]
+    stale = epdms(pick(pool.candidates, chains.stale))
+    foreign = np.nan if chains.foreign is None else epdms(pick(pool.candidates, chains.foreign))
+    repeated = epdms(chains.carried(pick(pool.candidates, chains.choices[FRAMEWISE])))
+    repeating_is_worse = Claim("Repeating the last plan is worse", high=0)
+    controls = [
+        mean("Re-ranked less framewise", reranked - framewise, "1.6", Claim("Re-ranking helps", 0)),
+        mean("True history less another log's", reranked - foreign, "2.96", Claim("It needs this drive's plan", 0)),
+        mean("True history less a two-step-old one", reranked - stale, "1.01", Claim("And the latest one", 0)),
+        mean("Repeating less framewise", repeated - framewise, "below 0", repeating_is_worse),
     ]
+    rows = [mean("EPDMS, framewise", framewise, "91.4"), mean("EPDMS, re-ranked", reranked, "93.0"), *controls]
+    hardly_matters = Claim("The weight hardly matters", -0.5, 0.5)
+    for weight, values in zip(WEIGHTS, scores):
+        if weight not in (0, 1):
+            rows.append(mean(f"Weight {weight:g} less weight 1", values - reranked, "within 0.07", hardly_matters))
 
     def draw(figure: Any) -> None:
         left, right = figure.subplots(1, 2)
-        plot_rows(left, rows[2:6], "Differences in EPDMS")
+        plot_rows(left, controls, "Differences in EPDMS")
         right.plot(WEIGHTS, [values.mean() for values in scores], "o-", color=BLUE)
         right.set(xlabel="re-ranking weight", ylabel="EPDMS")
 

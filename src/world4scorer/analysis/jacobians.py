@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,9 @@ from world4scorer.analysis.pool import Pool
 from world4scorer.analysis.probe import Probe, chunks, spread
 from world4scorer.model.network import Seen, World4Scorer
 from world4scorer.planner.selection import utility
-from world4scorer.settings import MULTIPLIERS, Recipe
+from world4scorer.scene.metrics import MULTIPLIERS
+from world4scorer.scene.scene import Scene
+from world4scorer.settings import Recipe
 
 SCENES = 128
 DAMPING = 1e-3  # Of the outcome matrix's mean eigenvalue.
@@ -37,11 +40,14 @@ class Outputs:
         self._network, self._seen = network, seen
         self._inputs = [network.predictor_inputs(seen, poses) for poses in (plans, logged)]
         last = len(network.predictor.blocks) - 1
-        self._names = ["norm.weight", "norm.bias", *[f"blocks.{last}.fc2.bias"] * (last >= 0)]
+        self._names = ["norm.weight", "norm.bias"]
+        if last >= 0:
+            self._names.append(f"blocks.{last}.fc2.bias")
         self.start = torch.stack([network.predictor.get_parameter(name) for name in self._names]).flatten()
 
     def __call__(self, theta: Tensor) -> tuple[Tensor, Tensor]:
-        network, changed = self._network, dict(zip(self._names, theta.chunk(len(self._names))))
+        network = self._network
+        changed = dict(zip(self._names, theta.chunk(len(self._names))))
         states, logged = (functional_call(network.predictor, changed, inputs) for inputs in self._inputs)
         return network.logits(states, self._seen)[0], functional.normalize(network.future_readout(logged[0, 0]), dim=0)
 
@@ -62,44 +68,61 @@ def radii(gradients: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 def linearise(outputs: Outputs, recipe: Recipe) -> Linearised:
     logits = outputs(outputs.start)[0].numpy()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*torch.jit.script")  # Of torch's own code.
+        warnings.filterwarnings("ignore", ".*torch.jit.script")  # Torch's own code sets it off.
         of_logits, of_readout = (jacobian.numpy() for jacobian in jacfwd(outputs)(outputs.start))
-    p, weights = expit(logits), np.array([recipe.v1_weights.get(head, 0.0) for head in recipe.heads])
+    p = expit(logits)
+    weights = np.array([recipe.v1_weights.get(head, 0.0) for head in recipe.heads])
     multiplies = np.isin(recipe.heads, MULTIPLIERS)
     summed = np.maximum((weights * p * ~multiplies).sum(axis=1, keepdims=True), 1e-300)
+    # These are the utility's derivatives by each logit.
     slopes = weights * (1 - p) * np.where(multiplies, 1.0, p / summed)
     scaled = (of_logits * np.sqrt(p * (1 - p) / len(p))[..., None]).reshape(p.size, -1)
-    utilities, gradients = utility(logits, recipe.heads, recipe.v1_weights), np.einsum("nh,nhp->np", slopes, of_logits)
+    utilities = utility(logits, recipe.heads, recipe.v1_weights)
+    gradients = np.einsum("nh,nhp->np", slopes, of_logits)
     return Linearised(outputs, utilities, gradients, scaled.T @ scaled, of_readout.T @ of_readout)
 
 
-def jacobians(pool: Pool) -> Finding:
-    run, settings = pool.model_with_readout()
-    pool.at_least(2)
-    recipe, probe = settings.recipe, Probe(run)
-    if not (scenes := spread([pool.store[token] for token in pool.tokens if pool.store[token].has_human], SCENES)):
-        raise Lacking("no scene has a logged trajectory to query the readout with. Evaluate on recorded scenes.")
-    network, found, sums = copy.deepcopy(probe.network).cpu().double(), list[Linearised](), 0.0
+def _linearise_scenes(probe: Probe, scenes: Sequence[Scene], recipe: Recipe) -> tuple[list[Linearised], np.ndarray]:
+    """Each scene's linearisation, and the means (2, parameters, parameters) of the outcome and future matrices."""
+    network = copy.deepcopy(probe.network).cpu().double()
+    linearised = []
+    matrices = 0.0
     for part in chunks(scenes, "Jacobians"):
         seen = probe.see(part)
         logged = torch.from_numpy(np.array([scene.human_future()[None, :8] for scene in part]))
         inputs = (probe.network.generate(seen), logged, *seen)
         for row in range(len(part)):
-            plans, own, *frame = (x if x is None else x[row : row + 1].cpu().double() for x in inputs)
-            one = linearise(Outputs(network, Seen(*frame), plans, own), recipe)  # type: ignore[arg-type]
-            sums = sums + np.array([one.outcome, recipe.future_weight * one.future]) / len(scenes)
-            found.append(one._replace(outcome=np.empty(0), future=np.empty(0)))
-    outcome, future = np.asarray(sums)
-    alone = outcome + DAMPING * np.trace(outcome) / len(outcome) * np.eye(len(outcome))
-    turn = np.linalg.qr(np.random.default_rng(0).normal(size=future.shape))[0]
+            plans, human, *frame = (x if x is None else x[row : row + 1].cpu().double() for x in inputs)
+            one = linearise(Outputs(network, Seen(*frame), plans, human), recipe)  # type: ignore[arg-type]
+            matrices = matrices + np.array([one.outcome, recipe.future_weight * one.future]) / len(scenes)
+            # A scene's matrices are large, and only their mean is needed.
+            linearised.append(one._replace(outcome=np.empty(0), future=np.empty(0)))
+    return linearised, np.asarray(matrices)
 
-    orders = [np.argsort(-one.utilities, kind="stable") for one in found]
-    margins = np.array([one.utilities[order[0]] - one.utilities[order[1:]] for one, order in zip(found, orders)])
-    gaps = np.array([one.gradients[order[0]] - one.gradients[order[1:]] for one, order in zip(found, orders)])
-    loose, tight, control = (radii(gaps, alone + added) for added in (0.0, future, turn @ future @ turn.T))
-    errors = [_error(one, order, gap[0], alone + future, recipe) for one, order, gap in zip(found, orders, gaps)]
-    mean, shrinks = Estimator(np.array([scene.log_name for scene in scenes])), Claim("The future loss tightens them", 0)
+
+def jacobians(pool: Pool) -> Finding:
+    run, settings = pool.model_with_readout()
+    pool.at_least(2)
+    recipe = settings.recipe
+    probe = Probe(run)
+    scenes = spread([pool.store[token] for token in pool.tokens if pool.store[token].has_human], SCENES)
+    if not scenes:
+        raise Lacking("no scene has a logged trajectory to query the readout with. Evaluate on recorded scenes.")
+    linearised, (outcome, future) = _linearise_scenes(probe, scenes, recipe)
+    alone = outcome + DAMPING * np.trace(outcome) / len(outcome) * np.eye(len(outcome))
+    rotation, _ = np.linalg.qr(np.random.default_rng(0).normal(size=future.shape))
+
+    # A margin is the winner's lead over one rival, and a gap is that lead's gradient.
+    orders = [np.argsort(-one.utilities, kind="stable") for one in linearised]
+    margins = np.array([one.utilities[order[0]] - one.utilities[order[1:]] for one, order in zip(linearised, orders)])
+    gaps = np.array([one.gradients[order[0]] - one.gradients[order[1:]] for one, order in zip(linearised, orders)])
+    loose = radii(gaps, alone)
+    tight = radii(gaps, alone + future)
+    control = radii(gaps, alone + rotation @ future @ rotation.T)
     ratios = [np.divide(radius, loose, np.ones_like(loose), where=loose > 0) for radius in (tight, control)]
+    errors = [_error(one, order, gap[0], alone + future, recipe) for one, order, gap in zip(linearised, orders, gaps)]
+    mean = Estimator.of(scenes)
+    shrinks = Claim("The future loss tightens them", 0)
     rows = [
         mean("Radius removed by the future loss, %", 100 * (1 - ratios[0].mean(axis=1)), "above 0", shrinks),
         mean("By a random loss of the same spectrum, %", 100 * (1 - ratios[1].mean(axis=1))),
@@ -126,10 +149,12 @@ def jacobians(pool: Pool) -> Finding:
 
 def _error(one: Linearised, order: np.ndarray, gradient: np.ndarray, matrix: np.ndarray, recipe: Recipe) -> float:
     """Move the parameters the way that changes the top two's gap most, and compare its change with the radius."""
-    if not (radius := radii(gradient, matrix)):
+    radius = radii(gradient, matrix)
+    if not radius:
         return 0.0
     direction = np.linalg.solve(matrix, gradient)
     step = _STEP * direction / np.linalg.norm(direction)
     moved = (one.outputs(one.outputs.start + sign * torch.from_numpy(step))[0].numpy() for sign in (1, -1))
     up, down = (utility(logits[order[:2]], recipe.heads, recipe.v1_weights) @ (1, -1) for logits in moved)
-    return float(abs((up - down) / 2 * EPSILON / np.sqrt(step @ matrix @ step) / radius - 1))
+    measured = (up - down) / 2 * EPSILON / np.sqrt(step @ matrix @ step)
+    return float(abs(measured / radius - 1))

@@ -15,19 +15,21 @@ _CHUNK = 256
 
 def nearest(points: np.ndarray) -> np.ndarray:
     """For points (scenes, n, ...), each one's nearest others (scenes, n, k) in its scene, by Euclidean distance."""
-    found = []
+    chunks = []
     for first in range(0, len(points), _CHUNK):
         part = points[first : first + _CHUNK].astype(np.float32)
         part = (part - part.mean(axis=1, keepdims=True)).reshape(*part.shape[:2], -1)
-        distances = (part * part).sum(axis=-1)[:, None] - 2 * part @ part.swapaxes(1, 2)  # Less a constant per row.
+        # These are squared distances less a constant for each row, which leaves their order as it is.
+        distances = (part * part).sum(axis=-1)[:, None] - 2 * part @ part.swapaxes(1, 2)
         distances[:, np.eye(points.shape[1], dtype=bool)] = np.inf
-        found.append(distances.argpartition(NEIGHBOURS - 1, axis=-1)[..., :NEIGHBOURS].copy())
-    return np.concatenate(found)
+        chunks.append(distances.argpartition(NEIGHBOURS - 1, axis=-1)[..., :NEIGHBOURS].copy())
+    return np.concatenate(chunks)
 
 
 def agreement(others: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each scene, the percentage of neighbours that are in their candidate's group."""
-    return 100 * (groups[np.arange(len(groups))[:, None, None], others] == groups[..., None]).mean(axis=(1, 2))
+    neighbours_groups = groups[np.arange(len(groups))[:, None, None], others]
+    return 100 * (neighbours_groups == groups[..., None]).mean(axis=(1, 2))
 
 
 def neighbours(pool: Pool) -> Finding:
@@ -36,11 +38,14 @@ def neighbours(pool: Pool) -> Finding:
     pool.at_least(NEIGHBOURS + 2)
     rules = ("nc", "dac", "ttc", "comfort")
     groups = np.sum([(pool.true("v1", rule) == 1) << bit for bit, rule in enumerate(rules)], axis=0)
-    if not (mixed := np.ptp(groups, axis=1) > 0).any():
+    mixed = np.ptp(groups, axis=1) > 0
+    if not mixed.any():
         raise Lacking("in no scene do the candidates' outcomes differ. Evaluate on harder scenes.")
     by_state = nearest(pool.states)
-    state, path = agreement(by_state, groups), agreement(nearest(pool.candidates[..., :2]), groups)
-    chance, mean = agreement(by_state, np.random.default_rng(0).permuted(groups, axis=1)), pool.mean
+    state = agreement(by_state, groups)
+    path = agreement(nearest(pool.candidates[..., :2]), groups)
+    chance = agreement(by_state, np.random.default_rng(0).permuted(groups, axis=1))
+    mean = pool.mean
     rows = [
         mean("By state, %", state, "80.2", where=mixed),
         mean("By trajectory, %", path, "76.8", where=mixed),

@@ -17,7 +17,9 @@ def ordered_pairs(utility: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, n
 def _count_pairs(utility: np.ndarray, truth: np.ndarray) -> np.ndarray:
     counts = np.zeros((2, len(truth)))
     for scene in range(len(truth)):
-        scores, true, halves, pairs = utility[scene], truth[scene], 0, 0
+        scores, true = utility[scene], truth[scene]
+        halves = 0  # A rightly ordered pair counts two, and a tie one.
+        pairs = 0
         for i in range(len(true)):
             for j in range(len(true)):
                 better = true[i] > true[j]

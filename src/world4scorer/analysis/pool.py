@@ -13,11 +13,10 @@ from world4scorer.analysis.finding import Estimator, Lacking
 from world4scorer.cameras.audit import pictures_digest
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import common_metrics
-from world4scorer.evaluation.folder import CHOICES, FORMAT, INDEX, VERSION, open_evaluated_scenes
+from world4scorer.evaluation.folder import CHOICES, POOLS, open_evaluated_scenes, read_evaluation
 from world4scorer.evaluation.pools import TRUTH, pool_conditions, pools_key, true_outcomes
 from world4scorer.formats.pool_files import read_pool
 from world4scorer.jobs.arrays import fill_arrays, key_of, open_arrays
-from world4scorer.jobs.files import read_document
 from world4scorer.planner.run_files import WEIGHTS, read_run, weights_digest
 from world4scorer.planner.selection import utility
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats, planner_caveats
@@ -51,6 +50,7 @@ class Pool:
         return Estimator(np.array([self.store.entry(token).name for token in self.tokens]))
 
     def true(self, metric: str, name: str = "score") -> np.ndarray:
+        """The scorer's outcome (scenes, candidates) for the score, or for one sub-score."""
         if metric not in self.truth:
             raise Lacking(f"the scenes of {self.store.path} cannot be scored in {metric}. Prepare them from logs.")
         return self.truth[metric][..., TRUTH.index(name)]
@@ -68,6 +68,7 @@ class Pool:
         return run, settings
 
     def model(self) -> tuple[Path, Settings]:
+        """The run that made the pools, provided that it would make them again."""
         if not self.settings:
             raise Lacking("a pool file has no model. Analyze a folder from `w4s evaluate RUN SCENES`.")
         if not self.run:
@@ -84,29 +85,45 @@ def pick(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
 
 def from_evaluation(folder: Path, scenes: Path | None = None) -> Pool:
     """The pools of its first run."""
-    results = read_document(folder / INDEX, FORMAT, VERSION)
-    if not (runs := results["inputs"]["runs"]):
+    results = read_evaluation(folder)
+    runs = results["inputs"]["runs"]
+    if not runs:
         raise InputError(f"{folder} has only baselines, which have no pools. Run `w4s evaluate` with a trained run.")
-    name, path = next(iter(runs.items()))
+    name = next(iter(runs))
+    planner = results["planners"][name]
     store = open_evaluated_scenes(folder, results, scenes)
-    arrays, key = open_arrays(folder / name / "pools"), key_of(folder / name / "pools")
-    settings, run = Settings.from_json(results["planners"][name]["settings"]), Path(path)
+    pools_folder = folder / name / POOLS
+    arrays = open_arrays(pools_folder)
+    key = key_of(pools_folder)
+    settings = Settings.from_json(planner["settings"])
     with np.load(folder / name / CHOICES) as choices:
         tokens = choices["tokens"].tolist()
     _in_store(tokens, store, folder)
-    recipe = settings.recipe
     shape = (len(tokens), settings.preset.candidates)
     if arrays["candidates"].shape != (*shape, 8, 3) or any(array.shape[:2] != shape for array in arrays.values()):
-        raise InputError(f"{folder / name / 'pools'} is damaged. Run `w4s evaluate` again with --overwrite.")
-    utilities = {metric: utility(arrays["logits"], recipe.heads, recipe.weights(metric)) for metric in METRICS}
-    truth = {metric: arrays[f"true_{metric}"] for metric in METRICS if f"true_{metric}" in arrays}
-    pictures, precision = results.get("pictures_digest"), results["planners"][name].get("precision")
+        raise InputError(f"{pools_folder} is damaged. Run `w4s evaluate` again with --overwrite.")
+
+    pictures = results.get("pictures_digest")
     caveats = planner_caveats(results)[name]
-    conditions = pool_conditions(pictures, precision, caveats) if precision else []  # Release 0.1 recorded none.
+    conditions = []
+    if "precision" in planner:  # The keys of release 0.1 have no conditions.
+        conditions = pool_conditions(pictures, planner["precision"], caveats)
+    run = Path(runs[name])
     same = (run / WEIGHTS).is_file() and pools_key(weights_digest(run), settings, store, tokens, *conditions) == key
-    candidates, states = arrays["candidates"], arrays.get("states")
-    unchanged_run = run if same else None
-    return Pool(store, tokens, key, candidates, utilities, truth, states, settings, unchanged_run, pictures, caveats)
+    recipe = settings.recipe
+    return Pool(
+        store=store,
+        tokens=tokens,
+        key=key,
+        candidates=arrays["candidates"],
+        utility={metric: utility(arrays["logits"], recipe.heads, recipe.weights(metric)) for metric in METRICS},
+        truth={metric: arrays[f"true_{metric}"] for metric in METRICS if f"true_{metric}" in arrays},
+        states=arrays.get("states"),
+        settings=settings,
+        run=run if same else None,
+        pictures=pictures,
+        caveats=caveats,
+    )
 
 
 def file_key(path: Path, store: SceneStore) -> str:
@@ -121,8 +138,11 @@ def from_file(path: Path, store: SceneStore, cache: Path) -> Pool:
     rows = {token: row for row, token in enumerate(file.tokens)}
     if missing := [token for token in store if token not in rows]:
         raise InputError(f"{path} has no pool for {len(missing)} scenes of {store.path}, such as {missing[0]}.")
-    tokens, order = list(store), [rows[token] for token in store]
-    candidates, scores, metrics = file.candidates[order], file.utility[order], common_metrics(store, list(store))
+    tokens = list(store)
+    order = [rows[token] for token in tokens]
+    candidates = file.candidates[order]
+    scores = file.utility[order]
+    metrics = common_metrics(store, tokens)
     key = file_key(path, store)
 
     def score(part: range) -> dict[str, np.ndarray]:

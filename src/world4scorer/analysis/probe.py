@@ -30,10 +30,13 @@ def spread(items: Sequence[T], most: int) -> list[T]:
 
 
 def chunks(items: Sequence[T], what: str) -> Iterator[Sequence[T]]:
+    """Batches for the network, under a progress bar that says `what`."""
     return track([items[first : first + CHUNK] for first in range(0, len(items), CHUNK)], what)
 
 
 class Probe:
+    """A run's network, open to queries about any plans."""
+
     def __init__(self, run: Path) -> None:
         self.settings = read_run(run)[0]
         self.network = load_network(self.settings, run / WEIGHTS)

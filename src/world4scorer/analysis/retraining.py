@@ -51,11 +51,12 @@ class Retraining:
 
     def judge(self, pool: Pool, names: Sequence[str]) -> dict[str, dict[str, np.ndarray]]:
         """For each variant and each of POOLS, (seeds, scenes) of `*_pdms`, `*_right` and `*_pairs`."""
-        if not (base := pool.settings):
+        base = pool.settings
+        if not base:
             raise Lacking("a pool file has no settings to train with. Analyze a folder from `w4s evaluate`.")
         if not self.training:
             raise Lacking("it trains new runs. Pass --retrain, and the scenes to train on with --training.")
-        pool.true("v1")
+        pool.true("v1")  # It raises if the scenes cannot be scored in v1.
         recipe = base.recipe
         if not (recipe.future_weight and recipe.future_frames and recipe.bank_weight) or recipe.shuffle != "none":
             raise Lacking(
@@ -74,11 +75,12 @@ class Retraining:
         # Small networks gain little from threads, so on a CPU each core trains its own.
         shared = best_device() == "cpu" and base.preset.encoder != "dinov2"
         job = partial(_train_and_judge, self.training, pool.store, pool.tokens, 1 if shared else None)
-        found = list(map_in_processes(job, list(runs.items()), None if shared else 1))
-        return {
-            name: {key: np.array([one[key] for one in found[k :: len(names)]]) for key in found[0]}
-            for k, name in enumerate(names)
-        }
+        judged = list(map_in_processes(job, list(runs.items()), None if shared else 1))
+        by_variant = {}
+        for place, name in enumerate(names):
+            seeds = judged[place :: len(names)]
+            by_variant[name] = {measure: np.array([seed[measure] for seed in seeds]) for measure in seeds[0]}
+        return by_variant
 
 
 def _train_and_judge(
@@ -87,19 +89,20 @@ def _train_and_judge(
     folder, settings = run
     with torch_threads(threads):
         train(training, folder, settings, threads=threads, teacher_cache=folder.parent / "teacher")
-        key, work = (
-            pools_key(weights_digest(folder), settings, store, tokens, pictures_digest(store, tokens)),
-            partial(_judge, Probe(folder), store, tokens),
-        )
+        key = pools_key(weights_digest(folder), settings, store, tokens, pictures_digest(store, tokens))
+        work = partial(_judge, Probe(folder), store, tokens)
         return dict(fill_arrays(folder / "judged", key, len(tokens), work, f"Judging {folder.name}", CHUNK, 1))
 
 
 def _judge(probe: Probe, store: SceneStore, tokens: list[str], rows: range) -> dict[str, np.ndarray]:
     """The hard pool is a fresh bank: the same 64 plans for every run, about a third of them unsafe."""
-    scenes, found = [store[tokens[row]] for row in rows], {}
-    seen, hard = probe.see(scenes), np.array([make_bank(scene, "v1", _HARD_SEED)[0] for scene in scenes])
+    scenes = [store[tokens[row]] for row in rows]
+    measures = {}
+    seen = probe.see(scenes)
+    hard = np.array([make_bank(scene, "v1", _HARD_SEED)[0] for scene in scenes])
     for name, plans in zip(POOLS, (probe.network.generate(seen), probe.tensor(hard))):
-        utility, truth = probe.utilities(seen, plans), true_outcomes(scenes, plans.cpu().numpy(), ["v1"])["v1"][..., 0]
-        found[f"{name}_pdms"] = 100 * pick(truth, utility.argmax(axis=1))
-        found[f"{name}_right"], found[f"{name}_pairs"] = ordered_pairs(utility, truth)
-    return found
+        utility = probe.utilities(seen, plans)
+        truth = true_outcomes(scenes, plans.cpu().numpy(), ["v1"])["v1"][..., 0]
+        measures[f"{name}_pdms"] = 100 * pick(truth, utility.argmax(axis=1))
+        measures[f"{name}_right"], measures[f"{name}_pairs"] = ordered_pairs(utility, truth)
+    return measures

@@ -23,7 +23,10 @@ from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.training.teacher import Teacher
 
-PAIRS, TESTED, SHOWN = 6000, 500, 5
+# The most scenes that the decoder trains on, is tested on, and is shown on.
+PAIRS = 6000
+TESTED = 500
+SHOWN = 5
 QUERIES = ("chosen", "leftmost", "rightmost", "slowest")
 
 
@@ -35,40 +38,40 @@ def likeness(decoded: Tensor, observed: Tensor, usual: Tensor) -> np.ndarray:
 def visualiser(pool: Pool, training: SceneStore | None, seeds: int) -> Finding:
     run, settings = pool.model_with_readout()
     pairs, tested = _divide(pool, training)
-    probe, teacher = Probe(run), Teacher(settings.preset, best_device())
+    probe = Probe(run)
+    teacher = Teacher(settings.preset, best_device())
 
     def logged(scenes: Sequence[Scene]) -> tuple[Tensor, Tensor, Tensor]:
+        """The present picture, the future's target vector, and the future picture."""
         present, future = (probe.tensor(_pictures(scenes, ahead)) / 255 for ahead in (0, AHEAD))
         return present, probe.tensor(unit_targets(teacher, scenes, AHEAD)), future
 
-    examples, (present, true, observed), predicted = logged(pairs), logged(tested), _predictions(probe, tested)
-    decoders, usual = [decoder.fit(*examples, seed) for seed in range(seeds)], examples[2].mean(dim=0)
+    training_present, training_vectors, training_future = logged(pairs)
+    present, true, observed = logged(tested)
+    predicted = _predictions(probe, tested)
+    decoders = [decoder.fit(training_present, training_vectors, training_future, seed) for seed in range(seeds)]
+    usual = training_future.mean(dim=0)
 
     def score(vectors: Tensor, guidance: float) -> np.ndarray:
         return np.array([likeness(one.decode(present, vectors, guidance), observed, usual) for one in decoders])
 
-    mean = Estimator(np.array([scene.log_name for scene in tested]))
-    none, chosen, doubled, ceiling = score(true, 0), score(predicted[0], 1), score(predicted[0], 2), score(true, 1)
-    others = np.mean([score(vectors, 1) for vectors in predicted[1:]], axis=0)
+    mean = Estimator.of(tested)
+    none = score(true, guidance=0)
+    chosen = score(predicted[0], guidance=1)
+    doubled = score(predicted[0], guidance=2)
+    ceiling = score(true, guidance=1)
+    others = np.mean([score(vectors, guidance=1) for vectors in predicted[1:]], axis=0)
+    target_adds = Claim("The target adds to the present view", 0)
+    follows_query = Claim("The prediction follows the query", 0)
     adds_little = Claim("The prediction adds little to the present view", -0.05, 0.05)
     rows = [
         mean("No vector", none, "0.701"),
         mean("The chosen plan's prediction", chosen, "0.707"),
         mean("The same at guidance 2", doubled, "0.681"),
         mean("The true vector: the ceiling", ceiling),
-        mean(
-            "True vector at guidance 2, less none",
-            score(true, 2) - none,
-            "0.005 to 0.041",
-            Claim("The target adds to the present view", 0),
-        ),
+        mean("True vector at guidance 2, less none", score(true, guidance=2) - none, "0.005 to 0.041", target_adds),
         mean("Prediction less none", chosen - none, "0.006", adds_little),
-        mean(
-            "Chosen query less the other three",
-            chosen - others,
-            "pictures only",
-            Claim("The prediction follows the query", 0),
-        ),
+        mean("Chosen query less the other three", chosen - others, "pictures only", follows_query),
     ]
 
     def draw(figure: Any) -> None:
@@ -77,9 +80,8 @@ def visualiser(pool: Pool, training: SceneStore | None, seeds: int) -> Finding:
         decoded = {name: decoders[0].decode(present[shown], vectors[shown]) for name, vectors in named.items()}
         columns = {"now": present[shown], **decoded, "observed": observed[shown]}
         figure.set_figheight(0.95 * len(shown) + 0.3)
-        for panels, (title, pictures) in zip(
-            figure.subplots(len(shown), len(columns), squeeze=False).T, columns.items()
-        ):
+        grid = figure.subplots(len(shown), len(columns), squeeze=False)
+        for panels, (title, pictures) in zip(grid.T, columns.items()):
             panels[0].set_title(title)
             for panel, picture in zip(panels, pictures):
                 panel.imshow(picture.permute(1, 2, 0).cpu().numpy(), interpolation="bicubic")
@@ -97,8 +99,12 @@ def _divide(pool: Pool, training: SceneStore | None) -> tuple[list[Scene], list[
     """Scenes to train the decoder on, and scenes of other logs to test it on."""
     scenes = with_future(pool.store, pool.tokens, len(pool.tokens))
     logs = sorted({scene.log_name for scene in scenes})
-    held_out = set(logs if training else logs[::4])
-    store, tokens = (training, list(training)) if training else (pool.store, pool.tokens)
+    if training:
+        store, tokens = training, list(training)
+        held_out = set(logs)
+    else:
+        store, tokens = pool.store, pool.tokens
+        held_out = set(logs[::4])
     pairs = [scene for scene in with_future(store, tokens, len(tokens)) if scene.log_name not in held_out]
     if not pairs:
         raise Lacking(f"{store.path} has only the evaluation's own logs. Name the training scenes with --training.")
@@ -109,18 +115,17 @@ def _pictures(scenes: Sequence[Scene], ahead: int) -> np.ndarray:
     def load(scene: Scene) -> np.ndarray:
         return resize(views(scene, decoder.SIZE, ahead, slice(1))[0], decoder.SIZE)
 
-    return np.stack([one for part in chunks(scenes, "Pictures") for one in map_in_threads(load, part)]).transpose(
-        0, 3, 1, 2
-    )
+    pictures = [picture for part in chunks(scenes, "Pictures") for picture in map_in_threads(load, part)]
+    return np.stack(pictures).transpose(0, 3, 1, 2)
 
 
 def _predictions(probe: Probe, scenes: Sequence[Scene]) -> Tensor:
     """Unit vectors (QUERIES, scenes, 384). Each trajectory is queried alone, as in training."""
-    found = []
+    futures = []
     for part in chunks(scenes, "Predicting"):
         seen = probe.see(part)
         plans = probe.network.generate(seen)
         x, y = plans[:, :, AHEAD - 1, 0], plans[:, :, AHEAD - 1, 1]
         picks = (probe.utilities(seen, plans).argmax(axis=1), y.argmax(1), y.argmin(1), x.argmin(1))
-        found.append(torch.stack([probe.network.future(seen, plans[range(len(part)), k]) for k in picks]))
-    return functional.normalize(torch.cat(found, dim=1), dim=-1)
+        futures.append(torch.stack([probe.network.future(seen, plans[range(len(part)), k]) for k in picks]))
+    return functional.normalize(torch.cat(futures, dim=1), dim=-1)

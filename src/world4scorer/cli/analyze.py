@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 from typer import Argument, Option
 
-from world4scorer.analysis.folder import ANALYSES, FOLDER, figures
+from world4scorer.analysis.folder import ANALYSES, FOLDER, SavedFinding, figures
 from world4scorer.cli.options import Overwrite, Steps
 from world4scorer.cli.text import print_caveats, table
 from world4scorer.scene.caveats import Caveats
@@ -32,20 +32,19 @@ def analyze(
 
     store = open_scenes(training) if training else None
     findings = run.analyze(evaluation, only or (), scenes, out, store, retrain, seeds, steps, overwrite)
-    for name, found in findings.items():
-        if "lacking" in found:
-            print(f"{ANALYSES[name].title} was not run: {found['lacking']}\n")
-            continue
-        rows = [
-            [
-                r["label"],
-                *figures(r["value"], r["interval"]),
-                r["paper"],
-                r["claim"] and f"{r['claim']}: {r['verdict']}",
-            ]
-            for r in found["rows"]
-        ]
-        print(table([[found["title"], "ours", "95%", "the paper", ""], *rows]))
-        print_caveats(Caveats.of_result(found))
-        print(textwrap.fill(found["method"], 120) + "\n")
+    for name, finding in findings.items():
+        if "lacking" in finding:
+            print(f"{ANALYSES[name].title} was not run: {finding['lacking']}\n")
+        else:
+            _print_finding(finding)
     print(f"Tables and figures are in {out or evaluation / FOLDER}")
+
+
+def _print_finding(finding: SavedFinding) -> None:
+    lines = [[finding["title"], "ours", "95%", "the paper", ""]]
+    for row in finding["rows"]:
+        verdict = f"{row['claim']}: {row['verdict']}" if row["claim"] else ""
+        lines.append([row["label"], *figures(row["value"], row["interval"]), row["paper"], verdict])
+    print(table(lines))
+    print_caveats(Caveats.of_result(finding))
+    print(textwrap.fill(finding["method"], 120) + "\n")

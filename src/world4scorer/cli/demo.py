@@ -31,5 +31,6 @@ def demo(
     settings = make_settings(preset, recipe, changes or (), seed=seed, steps=steps)
     from world4scorer.demo import run_demo
 
-    print(evaluation(run_demo(out, settings, scenes or SCENES[preset], overwrite)))
+    results = run_demo(out, settings, scenes or SCENES[preset], overwrite)
+    print(evaluation(results))
     print(f"These are scores in generated towns, not on NAVSIM. Open {out / 'report.html'}")

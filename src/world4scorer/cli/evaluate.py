@@ -31,5 +31,6 @@ def evaluate(
     members = read_team(team) if team else None
     runs = [run, *(also or ())]
     store = open_scenes(scenes)
-    if results := evaluating.evaluate(runs, store, out, partial, overwrite, members, exact, allow_photographs):
+    results = evaluating.evaluate(runs, store, out, partial, overwrite, members, exact, allow_photographs)
+    if results:  # Of several launched processes, only the first has them.
         print(evaluation(results))

@@ -1,6 +1,6 @@
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, Optional
+from typing import Annotated, Optional
 
 from typer import Argument, Option
 
@@ -8,6 +8,7 @@ from world4scorer.cli.options import Metric, MetricOption, Partial, Scenes, Traf
 from world4scorer.cli.plan_options import AsGiven, Interval, PlansFile
 from world4scorer.cli.text import points, print_caveats, provenance, split_score
 from world4scorer.errors import InputError
+from world4scorer.evaluation.records import SummaryContext
 from world4scorer.jobs.outputs import output_file
 
 
@@ -26,35 +27,38 @@ def score(
 
     Example: w4s score plans.npz prepared/navtest --metric v2 --out epdms.csv
     """
-    from world4scorer.evaluation.plans import Reading, load_plans
+    from world4scorer.evaluation.plans import PlanOptions, load_plans
     from world4scorer.evaluation.results import best_in_pools, mean_of_seeds, score_split, scored_tokens
     from world4scorer.scene.store import open_scenes
 
     if out and out.suffix.lower() != ".csv":
         raise InputError(f"--out is {out}; it must name a .csv file.")
     store = open_scenes(scenes)
-    out = out and output_file(out, [plans, *store.files])
+    if out:
+        out = output_file(out, [plans, *store.files])
     tokens = scored_tokens(store, metric.value)
-    usable = partial and [token for token in tokens if metric.value in store[token].metrics]
-    loaded = load_plans(plans, store, usable or tokens, Reading(partial, interval, as_given, seed))
-    seeds = [score_split(store, chosen, metric.value, traffic and traffic.value) for chosen in loaded.chosen]
+    if partial:  # If no scene can be scored, all stay, so that the scorer says why.
+        tokens = [token for token in tokens if metric.value in store[token].metrics] or tokens
+    loaded = load_plans(plans, store, tokens, PlanOptions(partial, interval, as_given, seed))
+    traffic_mode = traffic.value if traffic else None
+    seeds = [score_split(store, chosen, metric.value, traffic_mode) for chosen in loaded.chosen]
     results = mean_of_seeds(seeds).with_caveats(loaded.caveats)
 
-    about: dict[str, Any] = {"source": store.source}
+    context: SummaryContext = {"source": store.source}
     lines = [provenance(store.source, results.counted), split_score(results.summary())]
     if len(seeds) > 1:
-        about["seeds"] = [one.summary()["score"] for one in seeds]
-        lines.append(f"That is the mean of {len(seeds)} seeds: {', '.join(map(points, about['seeds']))}")
+        context["seeds"] = [one.summary()["score"] for one in seeds]
+        lines.append(f"That is the mean of {len(seeds)} seeds: {', '.join(map(points, context['seeds']))}")
     if loaded.pool_size > 1:
         best = [best_in_pools(store, pools, metric.value, results.traffic) for pools in loaded.seeds]
-        about["best_in_pool"] = fmean(best)
+        context["best_in_pool"] = fmean(best)
         terms = " (a plain mean, without extended comfort)" if metric is Metric.v2 else ""
         lines.append(
             f"That is each pool's first plan. Best of {loaded.pool_size}, by the true score{terms}: "
-            f"{points(about['best_in_pool'])}"
+            f"{points(context['best_in_pool'])}"
         )
     if out:
-        results.write(out, about)
+        results.write(out, context)
     print("\n".join(lines))
     print_caveats(results.caveats)
 
@@ -73,19 +77,20 @@ def explain(
 
     Example: w4s explain plans.npz prepared/navtest 0123456789abcdef --out why.png
     """
-    from world4scorer.evaluation.plans import Reading, load_plans
+    from world4scorer.evaluation.plans import PlanOptions, load_plans
     from world4scorer.evaluation.results import default_traffic
     from world4scorer.pdm import explain as explaining
     from world4scorer.scene.store import open_scenes
 
     store = open_scenes(scenes)
-    out = out and output_file(out, [plans, *store.files])
+    if out:
+        out = output_file(out, [plans, *store.files])
     if token not in store:
         raise InputError(f"{scenes} has no scene {token}.")
-    chosen = traffic.value if traffic else default_traffic(store, metric.value)
+    traffic_mode = traffic.value if traffic else default_traffic(store, metric.value)
     # This is where a wrong convention is looked into, so it is named and not refused.
-    loaded = load_plans(plans, store, [token], Reading(interval_s=interval, as_given=True, seed=seed))
-    explanation = explaining.explain(store[token], loaded.chosen[0][token], metric.value, chosen)
+    loaded = load_plans(plans, store, [token], PlanOptions(interval_s=interval, as_given=True, seed=seed))
+    explanation = explaining.explain(store[token], loaded.chosen[0][token], metric.value, traffic_mode)
     print(explanation)
     print_caveats(loaded.caveats)
     if out:

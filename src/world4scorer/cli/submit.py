@@ -24,15 +24,17 @@ def submit(
     Example: w4s submit plans.npz prepared/navtest --team team.json --out submission.pkl
     """
     from world4scorer.evaluation import submissions
-    from world4scorer.evaluation.plans import Reading, load_plans
+    from world4scorer.evaluation.plans import PlanOptions, load_plans
     from world4scorer.formats.navsim_submission import read_team
     from world4scorer.scene.store import open_scenes
 
-    store, members = open_scenes(scenes), read_team(team)
+    store = open_scenes(scenes)
+    members = read_team(team)
     target = output_file(out, [*plans, team, *store.files])
-    seeds, caveats = [], Caveats()
+    seeds = []
+    caveats = Caveats()
     for path in plans:
-        loaded = load_plans(path, store, list(store), Reading(interval_s=interval, as_given=as_given))
+        loaded = load_plans(path, store, list(store), PlanOptions(interval_s=interval, as_given=as_given))
         if loaded.pool_size > 1:
             print(f"{path} holds pools, of which each first plan is taken.")
         seeds += loaded.chosen

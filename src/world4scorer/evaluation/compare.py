@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from world4scorer.errors import InputError, some
 from world4scorer.evaluation.intervals import interval
+from world4scorer.evaluation.records import SummaryFile
 from world4scorer.formats.navsim_results import (
     SUMMARY_FORMAT,
     SUMMARY_VERSION,
@@ -20,7 +21,8 @@ from world4scorer.formats.navsim_results import (
     summary_path,
 )
 from world4scorer.formats.pickles import expecting
-from world4scorer.jobs.files import read_document
+from world4scorer.jobs.files import read_typed
+from world4scorer.pdm.outcomes import epdms
 from world4scorer.scene.caveats import Caveats
 from world4scorer.scene.store import SceneStore
 
@@ -43,11 +45,18 @@ class Difference(NamedTuple):
         return self.second - self.first
 
 
+class MovedScene(NamedTuple):
+    token: str
+    first: float
+    second: float
+    causes: str  # The sub-scores that changed.
+
+
 class Comparison(NamedTuple):
     metric: str
     means: dict[str, Difference]  # By a name that is official only if the figure is.
     by_log: bool  # Otherwise scenes were resampled, which gives too narrow an interval.
-    moved: list[tuple[str, float, float, str]]  # Token, both scores, and the sub-scores that changed. Most first.
+    moved: list[MovedScene]  # The one that moved most comes first.
     left_out: int
     caveats: list[Caveats]  # Of the first file, and of the second.
 
@@ -62,41 +71,57 @@ class _Summary(NamedTuple):
 
 def compare(first: Path, second: Path, logs: Path | None = None, partial: bool = False) -> Comparison:
     """`logs` is a scene store, or a table with the columns token and log_name. Our own files bring theirs along."""
-    files = a, b = read_results(first), read_results(second)
-    summaries = [_read_summary(first), _read_summary(second)]
-    kinds = [file.metric if file.stages is None else f"{file.metric}, two-stage" for file in files]
-    if kinds[0] == kinds[1] and all(summary.protocol for summary in summaries):
-        kinds = [summary.protocol for summary in summaries]
-    if kinds[0] != kinds[1]:
-        raise InputError(f"{first} ({kinds[0]}) and {second} ({kinds[1]}) follow different protocols.")
-    for path, file, summary in zip((first, second), files, summaries):
-        if not summary.protocol:
-            _warn_of_old_filter(path, file)
+    old_file, new_file = read_results(first), read_results(second)
+    old_summary, new_summary = _read_summary(first), _read_summary(second)
+    _require_one_protocol([first, second], [old_file, new_file], [old_summary, new_summary])
 
-    rows = [{token: row for row, token in enumerate(f.tokens) if np.isfinite(f.values["score"][row])} for f in files]
-    tokens = [token for token in rows[0] if token in rows[1]]
-    unpaired = sorted({*a.tokens, *b.tokens}.difference(tokens))
+    old_rows, new_rows = _valid_rows(old_file), _valid_rows(new_file)
+    tokens = [token for token in old_rows if token in new_rows]
+    unpaired = sorted({*old_file.tokens, *new_file.tokens}.difference(tokens))
     if not tokens or (unpaired and not partial):
         hint = " Pass --partial to compare the rest." if tokens else ""
         raise InputError(
             f"{len(unpaired)} scenes are missing or invalid in {first} or {second}: {some(unpaired)}.{hint}"
         )
-    paired = [[row[token] for token in tokens] for row in rows]
-    old = {name: 100 * values[paired[0]] for name, values in a.values.items()}
-    new = {name: 100 * values[paired[1]] for name, values in b.values.items()}
+    old_order = [old_rows[token] for token in tokens]
+    new_order = [new_rows[token] for token in tokens]
+    old = {name: 100 * values[old_order] for name, values in old_file.values.items()}
+    new = {name: 100 * values[new_order] for name, values in new_file.values.items()}
 
-    known = _read_logs(logs, tokens) if logs else {**summaries[0].logs, **summaries[1].logs}
-    owners = np.array([known.get(token, token) for token in tokens])
-    if a.stages is None:
+    known_logs = _read_logs(logs, tokens) if logs else {**old_summary.logs, **new_summary.logs}
+    # A scene of an unknown log is resampled as if it were a log of its own.
+    scene_logs = np.array([known_logs.get(token, token) for token in tokens])
+    if old_file.stages is None:
         name = "shared scenes" if unpaired else "all scenes"
-        means = {name: _plain_mean(old, new, owners, np.full(len(tokens), True))}
+        means = {name: _plain_mean(old, new, scene_logs, np.full(len(tokens), True))}
     else:
-        stages = a.stages[paired[0]]
-        plain = {int(stage): _plain_mean(old, new, owners, stages == stage) for stage in np.unique(stages)}
-        means = _two_stage_means(a, b, plain, same_scenes=not unpaired)
-    by_log = all(token in known for token in tokens)
-    caveats = [summary.caveats for summary in summaries]
-    return Comparison(a.metric, means, by_log, _moved(tokens, old, new), len(unpaired), caveats)
+        stages = old_file.stages[old_order]
+        plain = {int(stage): _plain_mean(old, new, scene_logs, stages == stage) for stage in np.unique(stages)}
+        means = _two_stage_means(old_file, new_file, plain, same_scenes=not unpaired)
+    return Comparison(
+        metric=old_file.metric,
+        means=means,
+        by_log=all(token in known_logs for token in tokens),
+        moved=_moved(tokens, old, new),
+        left_out=len(unpaired),
+        caveats=[old_summary.caveats, new_summary.caveats],
+    )
+
+
+def _require_one_protocol(paths: Sequence[Path], files: Sequence[ResultFile], summaries: Sequence[_Summary]) -> None:
+    """A table tells only its metric and stages. Our summaries tell the rest, such as the traffic."""
+    kinds = [file.metric if file.stages is None else f"{file.metric}, two-stage" for file in files]
+    if kinds[0] == kinds[1] and all(summary.protocol for summary in summaries):
+        kinds = [summary.protocol for summary in summaries]
+    if kinds[0] != kinds[1]:
+        raise InputError(f"{paths[0]} ({kinds[0]}) and {paths[1]} ({kinds[1]}) follow different protocols.")
+    for path, file, summary in zip(paths, files, summaries):
+        if not summary.protocol:
+            _warn_of_old_filter(path, file)
+
+
+def _valid_rows(file: ResultFile) -> dict[str, int]:
+    return {token: row for row, token in enumerate(file.tokens) if np.isfinite(file.values["score"][row])}
 
 
 def _plain_mean(old: Points, new: Points, logs: np.ndarray, chosen: np.ndarray) -> Difference:
@@ -108,30 +133,31 @@ def _plain_mean(old: Points, new: Points, logs: np.ndarray, chosen: np.ndarray) 
 
 
 def _two_stage_means(
-    a: ResultFile, b: ResultFile, plain: dict[int, Difference], same_scenes: bool
+    first: ResultFile, second: ResultFile, plain: dict[int, Difference], same_scenes: bool
 ) -> dict[str, Difference]:
     """The files' own rows, since the scenes' rows lack the weights. Failing that, plain means that say so."""
-    if not (same_scenes and len(plain) == 2 and a.stage_rows and b.stage_rows):
+    if not (same_scenes and len(plain) == 2 and first.stage_rows and second.stage_rows):
         return {f"plain mean of {('first', 'second')[stage]}-stage scenes": mean for stage, mean in plain.items()}
     means = {}
-    for name, mean, old, new in zip(_STAGE_NAMES, plain.values(), a.stage_rows, b.stage_rows):
+    for name, mean, old, new in zip(_STAGE_NAMES, plain.values(), first.stage_rows, second.stage_rows):
         before, after = 100 * old["score"], 100 * new["score"]
         # The plain mean's interval holds only where the official figure is that mean, as stage one's normally is.
         unweighted = np.allclose([before, after], [mean.first, mean.second], rtol=0, atol=_NOISE_POINTS)
         sub_scores = {sub: 100 * (new[sub] - old[sub]) for sub in mean.sub_scores}
         means[name] = Difference(mean.scenes, before, after, mean.interval if unweighted else None, sub_scores)
-    if a.total is not None and b.total is not None:
-        means["two-stage score"] = Difference(len(a.tokens), 100 * a.total, 100 * b.total, None, {})
+    if first.total is not None and second.total is not None:
+        means["two-stage score"] = Difference(len(first.tokens), 100 * first.total, 100 * second.total, None, {})
     return means
 
 
-def _moved(tokens: list[str], old: Points, new: Points) -> list[tuple[str, float, float, str]]:
+def _moved(tokens: list[str], old: Points, new: Points) -> list[MovedScene]:
     changes = {name: np.abs(new[name] - old[name]) for name in old}
     change = changes.pop("score")
     moved = []
-    for row in np.argsort(-change, kind="stable")[: (change > _NOISE_POINTS).sum()]:
+    count = (change > _NOISE_POINTS).sum()
+    for row in np.argsort(-change, kind="stable")[:count]:
         causes = ", ".join(name for name, sub_change in changes.items() if sub_change[row] > 1)
-        moved.append((tokens[row], old["score"][row], new["score"][row], causes))
+        moved.append(MovedScene(tokens[row], old["score"][row], new["score"][row], causes))
     return moved
 
 
@@ -139,7 +165,7 @@ def _read_summary(table: Path) -> _Summary:
     path = summary_path(table)
     if not path.exists():
         return _Summary()
-    summary = read_document(path, SUMMARY_FORMAT, SUMMARY_VERSION)
+    summary = read_typed(path, SUMMARY_FORMAT, SUMMARY_VERSION, SummaryFile)
     with expecting(path, "a score summary"):
         logs = {token: log for log, tokens in summary["logs"].items() for token in tokens}
         return _Summary(summary["protocol"], logs, Caveats.of_result(summary))
@@ -160,16 +186,16 @@ def _warn_of_old_filter(path: Path, file: ResultFile) -> None:
     """Until September 2025, v2 forgave the printed sub-scores and not the score, which then falls short of them."""
     if file.metric != "v2":
         return
-    v = file.values
-    weighted = 5 * v["ep"] + 5 * v["ttc"] + 2 * v["lk"] + 2 * v["comfort"] + 2 * np.nan_to_num(v["ec"])
-    formula = v["nc"] * v["dac"] * v["ddc"] * v["tlc"] * weighted / np.where(np.isnan(v["ec"]), 14, 16)
-    shortfall, of_what = formula - v["score"], "on the mean"
+    shortfall = epdms(file.values) - file.values["score"]
+    of_what = "on the mean"
     if file.stages is not None:
-        shortfall, of_what = shortfall[file.stages == 0], "of stage one, the only stage that the filter touches"
-    if (short := shortfall > 0.02).any():  # The smallest effect is 2/16; the margin allows for rounding.
+        shortfall = shortfall[file.stages == 0]
+        of_what = "of stage one, the only stage that the filter touches"
+    short = shortfall > 0.02  # The smallest effect is 2/16; the margin allows for rounding.
+    if short.any():
         warnings.warn(
             f"{path} was made before NAVSIM's human-filter fix of September 2025: {short.sum()} scores fall short of "
             f"their own sub-scores, by {100 * np.nanmean(shortfall):.2f} points {of_what}. It does not "
             "compare with later results.",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -31,8 +31,12 @@ class World4ScorerAgent(AbstractAgent):
         self._sampling = TrajectorySampling(time_horizon=4, interval_length=0.5)
         if trajectory_sampling not in (None, self._sampling):
             raise ValueError(f"The planner gives 8 poses 0.5 s apart, not {trajectory_sampling}.")
-        super().__init__(*[self._sampling] * _V2)
-        self._run, self._metric = run, metric or ("v2" if _V2 else "v1")
+        if _V2:
+            super().__init__(self._sampling)
+        else:
+            super().__init__()
+        self._run = run
+        self._metric = metric or ("v2" if _V2 else "v1")
         self._device = device
 
     def name(self) -> str:
@@ -43,13 +47,15 @@ class World4ScorerAgent(AbstractAgent):
 
     def get_sensor_config(self) -> Any:
         sensors = SensorConfig.build_no_sensors()
-        for camera in CAMERA_NAMES:
+        for camera in CAMERA_NAMES:  # The devkit counts frames from the oldest, so this index is the present one.
             setattr(sensors, camera.lower(), [HISTORY_FRAMES])
         return sensors
 
     def compute_trajectory(self, agent_input: Any) -> Any:
-        status, cameras = agent_input.ego_statuses[-1], agent_input.cameras[-1]
+        status = agent_input.ego_statuses[-1]
+        cameras = agent_input.cameras[-1]
         vx, vy, ax, ay = map(float, (*status.ego_velocity, *status.ego_acceleration))
         images = [getattr(cameras, camera.lower()).image for camera in CAMERA_NAMES]
-        observation = Observation(images, EgoState(vx, vy, ax, ay), COMMANDS[command_index(status.driving_command)])
+        command = COMMANDS[command_index(status.driving_command)]
+        observation = Observation(images, EgoState(vx, vy, ax, ay), command)
         return Trajectory(self._planner.plan(observation).poses.astype(np.float32), self._sampling)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Optional, cast
 
 import numpy as np
 
@@ -24,20 +25,40 @@ from world4scorer.evaluation.folder import (
     writing_submission,
 )
 from world4scorer.evaluation.intervals import interval
-from world4scorer.evaluation.pools import SELECTIONS, Entrant, choose_all, make_pools, pools_key
+from world4scorer.evaluation.pools import (
+    BASELINE_SCORES,
+    SELECTIONS,
+    TRUTH,
+    LoadedRun,
+    choose_all,
+    make_pools,
+    pools_key,
+)
+from world4scorer.evaluation.records import Evaluation, Headline, Lead, PlannerResults, RunDetails
 from world4scorer.evaluation.results import Results, score_split
 from world4scorer.evaluation.submissions import require_whole_split, submit_seeds
 from world4scorer.formats.plan_files import write_plans
 from world4scorer.jobs.cluster import place
 from world4scorer.jobs.files import atomic, digest, write_document
-from world4scorer.jobs.outputs import open_output
+from world4scorer.jobs.outputs import Output, open_output
 from world4scorer.jobs.progress import note
 from world4scorer.planner.run_files import INDEX as RUN_INDEX
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.log import METRICS
 from world4scorer.scene.store import SceneStore
 
-Plans = dict[str, dict[str, np.ndarray]]  # By selection, then by token.
+Plans = dict[str, dict[str, np.ndarray]]  # By selection, and then by token.
+Scores = dict[str, Results]  # By selection.
+Planners = dict[str, Optional[LoadedRun]]  # By name, in the order of the results. A baseline has no run.
+
+
+class _Split(NamedTuple):
+    """The scenes that every planner is evaluated on."""
+
+    store: SceneStore
+    tokens: list[str]
+    metrics: list[str]
+    pictures: str | None  # Their digest, if any planner uses the cameras.
 
 
 def evaluate(
@@ -49,97 +70,52 @@ def evaluate(
     team: dict[str, str] | None = None,
     exact: bool = False,
     allow_photographs: bool = False,
-) -> dict[str, Any]:
-    """Evaluate run folders or baselines by name, beside every baseline that applies. Returns `results.json`.
+) -> Evaluation | None:
+    """Evaluate run folders or baselines by name, beside every baseline that applies.
 
     `exact` keeps the networks in float32. `allow_photographs` shows them to runs that know only drawn cameras.
+    Returns `results.json`. Of several launched processes, all but the first only help with the pools, and return None.
     """
     if team:
         require_whole_split(store)
-    named = _name(runs, exact)
-    tokens, pictures = list(store), None
-    if any(run and run.sees for run in named.values()):
+    planners = _load_planners(runs, exact)
+    tokens = list(store)
+    pictures = None
+    if any(run and run.uses_cameras for run in planners.values()):
         tokens, pictures = with_images(store, tokens, partial)
     if team and len(tokens) < len(store):
         raise InputError("A submission needs a plan for every scene, so it cannot come from a partial evaluation.")
-    loaded = {name: run.facing(store, tokens, allow_photographs) for name, run in named.items() if run}
-    metrics = common_metrics(store, tokens)
-    if metrics:
-        recorded = all(store[token].has_human for token in tokens)
-        named.update({name: None for name in BASELINES if recorded or name != "human"})
-    else:
+    loaded = {name: run.for_scenes(store, tokens, allow_photographs) for name, run in planners.items() if run}
+    split = _Split(store, tokens, common_metrics(store, tokens), pictures)
+    if not split.metrics:
         note(f"{store.path} has no annotations, so its plans are saved and not scored.")
+    names = list(dict.fromkeys([*planners, *_baselines_for(split)]))
 
-    job = {
-        "scenes": store.digest,
-        "selection of scenes": digest(store.content_digest, tokens),
-        "pictures": pictures,
-        "runs": {name: pools_key(run.digest, run.planner.settings, store, tokens) for name, run in loaded.items()},
-        "first planner": next(iter(named)),
-        "precision": sorted({run.precision for run in loaded.values()}),
-    }
-    writes = evaluation_files(list(named), list(loaded))
-    inputs = [store.path, *(run.folder for run in loaded.values())]
-    keep = [SUBMISSION] if has_users_submission(out) else []
-    if team and keep:
-        raise InputError(f"{out / SUBMISSION} has changed since this evaluation wrote it. Move it away first.")
-    if team:
-        writes.append(SUBMISSION)
-    with open_output(out, EVALUATION, job, writes, overwrite, inputs, keep, shared=True) as output:
-        if place().rank > 0:  # The other processes only help with the pools.
-            for name, entrant in loaded.items() if not output.finished else ():
-                make_pools(entrant, store, tokens, pictures, metrics, out / name / POOLS)
-            return {}
-        of_scenes = Caveats.of_source(store.source, left_out=len(store) - len(tokens))
-        planners: dict[str, Any] = {}
-        scored: dict[str, dict[str, Results]] = {}
-        for name in named:
-            if name in loaded:
-                plans, entry = _run_plans(loaded[name], store, tokens, pictures, metrics, out / name)
-            else:
-                plans, entry = _baseline_plans(name, store, tokens, metrics), {}
-            own = loaded[name].caveats if name in loaded else NO_CAVEATS
-            scored[name] = _score(plans, store, metrics, out / name, own)
-            planners[name] = {**_headline(scored[name]), "caveats": (of_scenes | own).to_json(), **entry}
-            if team and len(planners) == 1:
-                _submit(out, store, plans, team, own)
-        first, *others = scored
-        run_paths = {name: str(run.folder.absolute()) for name, run in loaded.items()}
-        content = {
-            "source": store.source,
-            "caveats": of_scenes.to_json(),
-            "inputs": {"scenes": str(store.path), "runs": run_paths},
-            "scenes": len(tokens),
-            "planners": planners,
-            "differences": {other: _differences(scored[first], scored[other]) for other in others},
-            "scenes_digest": store.digest,
-            "content_digest": store.content_digest,
-            "pictures_digest": pictures,
-        }
-        write_document(out / INDEX, FORMAT, VERSION, content)
-    return content
+    with _open_folder(out, split, names, loaded, overwrite, submits=bool(team)) as output:
+        if place().rank == 0:
+            results = _evaluate_all(names, loaded, split, out, team)
+            write_document(out / INDEX, FORMAT, VERSION, results)
+            return results
+        if not output.finished:
+            for name, run in loaded.items():
+                make_pools(run, store, tokens, pictures, split.metrics, out / name / POOLS)
+        return None
 
 
-def _submit(out: Path, store: SceneStore, plans: Plans, team: dict[str, str], caveats: Caveats) -> None:
-    chosen = plans["epdms" if store.has_second_stage else "pdms"]
-    with writing_submission(out) as path:
-        leaderboard = submit_seeds(path, store, [chosen], team, caveats)
-    note(f"Wrote {path} for the {leaderboard} leaderboard.")
-
-
-def _name(runs: Sequence[str | Path], exact: bool) -> dict[str, Entrant | None]:
-    """A baseline has no entrant."""
-    named: dict[str, Entrant | None] = {}
-    for run in runs:
-        if str(run) in BASELINES and not (Path(run) / RUN_INDEX).exists():
-            named[str(run)] = None
+def _load_planners(runs: Sequence[str | Path], exact: bool) -> Planners:
+    planners: Planners = {}
+    for given in runs:
+        if str(given) in BASELINES and not (Path(given) / RUN_INDEX).exists():
+            planners[str(given)] = None
             continue
-        if not Path(run).is_dir():
-            raise InputError(f"{run} is neither a run's folder nor a baseline ({', '.join(BASELINES)}).")
-        entrant = Entrant.load(Path(run), exact)
-        name = "world4scorer" if entrant.sees else "blind"
-        named[f"{name}_{len(named) + 1}" if name in named else name] = entrant
-    return named
+        if not Path(given).is_dir():
+            raise InputError(f"{given} is neither a run's folder nor a baseline ({', '.join(BASELINES)}).")
+        run = LoadedRun.load(Path(given), exact)
+        name = "world4scorer" if run.uses_cameras else "blind"
+        if name in planners:
+            name = f"{name}_{len(planners) + 1}"
+        planners[name] = run
+    return planners
 
 
 def common_metrics(store: SceneStore, tokens: Sequence[str]) -> list[str]:
@@ -154,64 +130,143 @@ def common_metrics(store: SceneStore, tokens: Sequence[str]) -> list[str]:
     return metrics
 
 
-def _baseline_plans(name: str, store: SceneStore, tokens: Sequence[str], metrics: Sequence[str]) -> Plans:
-    keys = {"pdms": "v1", "epdms": "v2"}
+def _baselines_for(split: _Split) -> list[str]:
+    if not split.metrics:
+        return []
+    recorded = all(split.store[token].has_human for token in split.tokens)
+    return [name for name in BASELINES if recorded or name != "human"]
+
+
+def _open_folder(
+    out: Path, split: _Split, names: Sequence[str], runs: Mapping[str, LoadedRun], overwrite: bool, submits: bool
+) -> AbstractContextManager[Output]:
+    store, tokens = split.store, split.tokens
+    job = {
+        "scenes": store.digest,
+        "selection of scenes": digest(store.content_digest, tokens),
+        "pictures": split.pictures,
+        "runs": {name: pools_key(run.digest, run.planner.settings, store, tokens) for name, run in runs.items()},
+        "first planner": names[0],
+        "precision": sorted({run.precision for run in runs.values()}),
+    }
+    writes = evaluation_files(names, list(runs))
+    inputs = [store.path, *(run.folder for run in runs.values())]
+    keep = [SUBMISSION] if has_users_submission(out) else []
+    if submits and keep:
+        raise InputError(f"{out / SUBMISSION} has changed since this evaluation wrote it. Move it away first.")
+    if submits:
+        writes.append(SUBMISSION)
+    return open_output(out, EVALUATION, job, writes, overwrite, inputs, keep, shared=True)
+
+
+def _evaluate_all(
+    names: Sequence[str], runs: Mapping[str, LoadedRun], split: _Split, out: Path, team: dict[str, str] | None
+) -> Evaluation:
+    """Plan and score with each planner in turn. The first is submitted, and is compared with the others."""
+    store = split.store
+    first, *others = names
+    scene_caveats = Caveats.of_source(store.source, left_out=len(store) - len(split.tokens))
+    scores: dict[str, Scores] = {}
+    planners: dict[str, PlannerResults] = {}
+    for name in names:
+        if name in runs:
+            plans, run_details = _run_plans(runs[name], split, out / name)
+            planner_caveats = runs[name].caveats
+        else:
+            plans = _baseline_plans(name, split)
+            run_details = RunDetails()
+            planner_caveats = NO_CAVEATS
+        scores[name] = _save_and_score(plans, split, out / name, planner_caveats)
+        planners[name] = _planner_results(scores[name], scene_caveats | planner_caveats, run_details)
+        if team and name == first:
+            _submit(out, store, plans, team, planner_caveats)
     return {
-        key: {
-            token: BASELINES[name](store[token], metric if metric in metrics else (*metrics, metric)[0])
-            for token in tokens
-        }
-        for key, metric in keys.items()
+        "source": store.source,
+        "caveats": scene_caveats.to_json(),
+        "inputs": {"scenes": str(store.path), "runs": {name: str(run.folder.absolute()) for name, run in runs.items()}},
+        "scenes": len(split.tokens),
+        "planners": planners,
+        "differences": {other: _leads(scores[first], scores[other]) for other in others},
+        "scenes_digest": store.digest,
+        "content_digest": store.content_digest,
+        "pictures_digest": split.pictures,
     }
 
 
-def _run_plans(
-    entrant: Entrant,
-    store: SceneStore,
-    tokens: Sequence[str],
-    pictures: str | None,
-    metrics: Sequence[str],
-    folder: Path,
-) -> tuple[Plans, dict[str, Any]]:
-    planner, record = entrant.planner, entrant.record
-    pools = make_pools(entrant, store, tokens, pictures, metrics, folder / POOLS)
-    chosen, rows = choose_all(planner, store, tokens, pools), np.arange(len(tokens))
+def _baseline_plans(name: str, split: _Split) -> Plans:
+    plans = {}
+    for selection in BASELINE_SCORES:
+        metric = SELECTIONS[selection].metric
+        if split.metrics and metric not in split.metrics:
+            metric = split.metrics[0]  # These plans are saved but not scored. PDM-Closed has only the other metric's.
+        plans[selection] = {token: BASELINES[name](split.store[token], metric) for token in split.tokens}
+    return plans
+
+
+def _run_plans(run: LoadedRun, split: _Split, folder: Path) -> tuple[Plans, RunDetails]:
+    """Make the run's pools, and choose from them in every way that is reported."""
+    store, tokens, metrics, pictures = split
+    pools = make_pools(run, store, tokens, pictures, metrics, folder / POOLS)
+    choices = choose_all(run.planner.settings, store, tokens, pools)
     with atomic(folder / CHOICES) as temporary:
-        np.savez(temporary, tokens=np.array(tokens), **chosen)  # type: ignore[arg-type]
-    entry: dict[str, Any] = {"settings": record["settings"], "precision": entrant.precision}
-    entry["training"] = {curve: record[curve] for curve in ("losses", "validation")}
-    for metric in metrics:  # With log replay and without extended comfort, which depends on the previous choice.
-        truth = 100 * pools[f"true_{metric}"][..., 0].astype(np.float64)
-        entry[f"best_in_pool_{metric}"], entry[f"random_in_pool_{metric}"] = truth.max(axis=1).mean(), truth.mean()
-    return {
-        key: dict(zip(tokens, pools["candidates"][rows, picks].astype(np.float64))) for key, picks in chosen.items()
-    }, entry
-
-
-def _score(
-    plans: Plans, store: SceneStore, metrics: Sequence[str], folder: Path, caveats: Caveats
-) -> dict[str, Results]:
-    """Save the plans and their scores, both with the planner's own `caveats`."""
-    scored = {}
-    for key, chosen in plans.items():
-        write_plans(folder / f"{key}.npz", chosen, caveats)
-        if SELECTIONS[key][0] in metrics:
-            scored[key] = score_split(store, chosen, SELECTIONS[key][0]).with_caveats(caveats)
-            scored[key].write(folder / f"{key}.csv", {"source": store.source})
-    return scored
-
-
-def _headline(scored: Mapping[str, Results]) -> dict[str, Any]:
-    details = {key: results.summary() for key, results in scored.items()}
-    return {
-        "pdms": None,
-        "epdms": None,
-        **{key: summary["score"] for key, summary in details.items()},
-        "details": details,
+        np.savez(temporary, tokens=np.array(tokens), **choices)  # type: ignore[arg-type]
+    rows = np.arange(len(tokens))
+    plans = {
+        selection: dict(zip(tokens, pools["candidates"][rows, chosen].astype(np.float64)))
+        for selection, chosen in choices.items()
     }
+    return plans, _run_details(run, pools)
 
 
-def _differences(first: Mapping[str, Results], other: Mapping[str, Results]) -> dict[str, Any]:
-    """The first planner's lead over another, scene by scene."""
-    leads = {key: 100 * (first[key].units["score"] - other[key].units["score"]) for key in first if key in other}
-    return {key: {"lead": lead.mean(), "interval": interval(lead, first[key].unit_logs)} for key, lead in leads.items()}
+def _run_details(run: LoadedRun, pools: Mapping[str, np.ndarray]) -> RunDetails:
+    details: RunDetails = {
+        "settings": run.record["settings"],
+        "precision": run.precision,
+        "training": {"losses": run.record["losses"], "validation": run.record["validation"]},
+    }
+    if "true_v1" in pools:
+        details["best_in_pool_v1"], details["random_in_pool_v1"] = _best_and_mean(pools["true_v1"])
+    if "true_v2" in pools:
+        details["best_in_pool_v2"], details["random_in_pool_v2"] = _best_and_mean(pools["true_v2"])
+    return details
+
+
+def _best_and_mean(truth: np.ndarray) -> tuple[float, float]:
+    """The split's score if each scene took its best candidate, and if it took a random one."""
+    scores = 100 * truth[..., TRUTH.index("score")].astype(np.float64)
+    return scores.max(axis=1).mean(), scores.mean()
+
+
+def _save_and_score(plans: Plans, split: _Split, folder: Path, caveats: Caveats) -> Scores:
+    """Save the plans and their scores, both with the planner's `caveats`."""
+    scores = {}
+    for selection, chosen in plans.items():
+        write_plans(folder / f"{selection}.npz", chosen, caveats)
+        metric = SELECTIONS[selection].metric
+        if metric in split.metrics:
+            scores[selection] = score_split(split.store, chosen, metric).with_caveats(caveats)
+            scores[selection].write(folder / f"{selection}.csv", {"source": split.store.source})
+    return scores
+
+
+def _planner_results(scores: Scores, caveats: Caveats, run_details: RunDetails) -> PlannerResults:
+    summaries = {selection: results.summary() for selection, results in scores.items()}
+    headline = dict.fromkeys(BASELINE_SCORES) | {name: summary["score"] for name, summary in summaries.items()}
+    return {**cast(Headline, headline), "details": summaries, "caveats": caveats.to_json(), **run_details}
+
+
+def _leads(first: Scores, other: Scores) -> dict[str, Lead]:
+    """The first planner's lead over another, scene by scene, in each score that both have."""
+    leads = {}
+    for selection, results in first.items():
+        if selection in other:
+            lead = 100 * (results.units["score"] - other[selection].units["score"])
+            leads[selection] = Lead(lead=lead.mean(), interval=interval(lead, results.unit_logs))
+    return leads
+
+
+def _submit(out: Path, store: SceneStore, plans: Plans, team: dict[str, str], caveats: Caveats) -> None:
+    chosen = plans["epdms" if store.has_second_stage else "pdms"]
+    with writing_submission(out) as path:
+        leaderboard = submit_seeds(path, store, [chosen], team, caveats)
+    note(f"Wrote {path} for the {leaderboard} leaderboard.")

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from world4scorer.errors import InputError
 from world4scorer.evaluation.baselines import BASELINES
-from world4scorer.evaluation.pools import SELECTIONS, pool_files
+from world4scorer.evaluation.pools import BASELINE_SCORES, SELECTIONS, pool_files
+from world4scorer.evaluation.records import Evaluation
 from world4scorer.jobs import arrays
-from world4scorer.jobs.files import atomic
+from world4scorer.jobs.files import atomic, read_typed
 from world4scorer.jobs.outputs import JobRecord, Kind, read_earlier_index
 from world4scorer.scene.store import SceneStore
 
 FORMAT, VERSION = "evaluation", 1
-INDEX, CHOICES, POOLS, SUBMISSION = "results.json", "choices.npz", "pools", "submission.pkl"
+INDEX = "results.json"
+SUBMISSION = "submission.pkl"
+# These two are in each run's own folder.
+CHOICES = "choices.npz"
+POOLS = "pools"
 _SUBMISSION_DIGEST = ".submission.sha256"
+
+
+def read_evaluation(folder: Path) -> Evaluation:
+    return read_typed(folder / INDEX, FORMAT, VERSION, Evaluation)
 
 
 def evaluation_files(planners: Sequence[str], runs: Sequence[str]) -> list[str]:
     """Patterns for what an evaluation writes, but for a submission. `runs` are the planners that have pools."""
     files = [INDEX]
     for planner in planners:
-        scores = SELECTIONS if planner in runs else ("pdms", "epdms")
+        scores = SELECTIONS if planner in runs else BASELINE_SCORES
         files += [f"{planner}/{score}{suffix}" for score in scores for suffix in (".npz", ".csv", ".summary.json")]
     for run in runs:
         files += [f"{run}/{CHOICES}", *pool_files(f"{run}/{POOLS}")]
@@ -51,7 +59,7 @@ def _submission_digest(folder: Path) -> str:
     return hashlib.sha256((folder / SUBMISSION).read_bytes()).hexdigest()
 
 
-def open_evaluated_scenes(folder: Path, results: Mapping[str, Any], moved_to: Path | None = None) -> SceneStore:
+def open_evaluated_scenes(folder: Path, results: Evaluation, moved_to: Path | None = None) -> SceneStore:
     """The store that the results are of. One that has changed since is refused."""
     store = SceneStore(moved_to or results["inputs"]["scenes"])
     content_digest = results.get("content_digest", store.content_digest)  # Release 0.1 had none.
@@ -64,7 +72,7 @@ def open_evaluated_scenes(folder: Path, results: Mapping[str, Any], moved_to: Pa
 
 
 def _read_release_0_1(folder: Path) -> JobRecord | None:
-    """It wrote its index last, and renamed the former one meanwhile. Nothing says who wrote a submission."""
+    """Release 0.1 wrote its index last, and renamed the former one meanwhile. Nothing says who wrote a submission."""
     pools = [path.parent for path in folder.glob(f"*/{POOLS}/{arrays.INDEX}")]
     keys = {path.parent.name: arrays.key_of(path) for path in pools}
     results = read_earlier_index(folder / INDEX, FORMAT) or read_earlier_index(folder / "results.previous", FORMAT)

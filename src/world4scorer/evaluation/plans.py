@@ -21,7 +21,7 @@ from world4scorer.scene.store import SceneStore
 Pools = dict[str, np.ndarray]  # By token: (n, 8, 3) or (n, 40, 3), the planner's choice first. Usually n is 1.
 
 
-class Reading(NamedTuple):
+class PlanOptions(NamedTuple):
     """What the user says of a file of plans."""
 
     partial: bool = False  # Go on without the plans that are missing or unusable.
@@ -50,22 +50,24 @@ class Usable(NamedTuple):
     derived_headings: bool
 
 
-def load_plans(path: Path, store: SceneStore, tokens: Sequence[str], reading: Reading) -> Plans:
-    """Checked plans for each of the tokens or, if `reading.partial`, for those that every seed has."""
+def load_plans(path: Path, store: SceneStore, tokens: Sequence[str], options: PlanOptions) -> Plans:
+    """Checked plans for each of the tokens or, if `options.partial`, for those that every seed has."""
     file = read_plan_file(path)
-    if len(tokens) > 1 and (extra := [token for token in file.seeds[0] if token not in store]):
+    extra = [token for token in file.seeds[0] if token not in store]
+    if extra and len(tokens) > 1:
         note(f"{len(extra)} plans in {path} are for scenes that {store.path} does not have: {some(extra)}.")
-    if reading.seed and reading.seed > len(file.seeds):
-        raise InputError(f"{path} has no seed {reading.seed}, only {len(file.seeds)}.")
-    seeds, caveats = [], file.caveats
+    if options.seed and options.seed > len(file.seeds):
+        raise InputError(f"{path} has no seed {options.seed}, only {len(file.seeds)}.")
+    seeds = []
+    caveats = file.caveats
     for number, given in enumerate(file.seeds, 1):
-        if reading.seed not in (None, number):
+        if options.seed not in (None, number):
             continue
         where = f"{path} (seed {number})" if len(file.seeds) > 1 else str(path)
-        usable = usable_plans({token: given[token] for token in tokens if token in given}, reading.interval_s)
-        _require_plans(usable, tokens, where, reading.partial)
+        usable = usable_plans({token: given[token] for token in tokens if token in given}, options.interval_s)
+        _require_plans(usable, tokens, where, options.partial)
         mistake = likely_mistake(_first_plans(usable.pools), store)
-        if mistake and not (reading.as_given or file.caveats.doubted_convention):
+        if mistake and not (options.as_given or file.caveats.doubted_convention):
             raise InputError(
                 f"The plans in {where} seem to follow another convention: {mistake}. {CONVENTION} "
                 "Plans of x and y alone get headings along their path, and --interval sets another rate. "
@@ -81,7 +83,9 @@ def load_plans(path: Path, store: SceneStore, tokens: Sequence[str], reading: Re
 
 def usable_plans(given: Mapping[str, Trajectory], interval_s: float | None = None) -> Usable:
     """The plans in the scorer's form, and what is wrong with the others."""
-    pools, faults, derived_headings = {}, {}, False
+    pools = {}
+    faults = {}
+    derived_headings = False
     for token, trajectory in given.items():
         try:
             pool, step_s = _timed_pool(trajectory, interval_s)
@@ -101,7 +105,9 @@ def describe_faults(faults: Mapping[str, str]) -> str:
     for token, fault in faults.items():
         by_fault.setdefault(fault, []).append(token)
     phrases = [f"the plan for {some(tokens)} {fault}" for fault, tokens in by_fault.items()]
-    return "; ".join(phrases[:10]) + ("; and others" if len(phrases) > 10 else "")
+    if len(phrases) > 10:
+        phrases = [*phrases[:10], "and others"]
+    return "; ".join(phrases)
 
 
 def _first_plans(pools: Pools) -> dict[str, np.ndarray]:
@@ -132,9 +138,10 @@ def _timed_pool(trajectory: Trajectory, interval_s: float | None) -> tuple[np.nd
         raise ValueError("is not an array of numbers") from None
     if poses.ndim not in (2, 3) or poses.shape[-1] not in (2, 3) or not poses.size:
         raise ValueError(f"has shape {poses.shape}")
-    if not np.abs(poses).max() <= MAX_VALUE:
-        beyond = f"values beyond ±{MAX_VALUE:.0f}, as in the world's frame"
-        raise ValueError("holds nan or inf" if not np.isfinite(poses).all() else f"holds {beyond}")
+    if not np.isfinite(poses).all():
+        raise ValueError("holds nan or inf")
+    if np.abs(poses).max() > MAX_VALUE:
+        raise ValueError(f"holds values beyond ±{MAX_VALUE:.0f}, as in the world's frame")
 
     pool = poses.reshape(-1, *poses.shape[-2:])
     step_s = trajectory.interval_s

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,53 +14,65 @@ from world4scorer.cameras.photographs import are_photographs
 from world4scorer.errors import InputError
 from world4scorer.jobs.arrays import array_files, fill_arrays
 from world4scorer.jobs.workers import map_in_threads
-from world4scorer.pdm.outcomes import SUB_SCORES
 from world4scorer.pdm.scorer import judge_batch
 from world4scorer.planner.inputs import observe_for
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run_files import read_run, weights_digest
+from world4scorer.planner.selection import Selector
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.log import METRICS
+from world4scorer.scene.metrics import OUTCOME_ORDER
 from world4scorer.scene.observation import Observation
 from world4scorer.scene.scene import Scene
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
 
-TRUTH = ("score", *SUB_SCORES)  # The last axis of `true_v1` and `true_v2`.
-# How each reported score chooses its plan: the weights, and whether to re-rank.
+TRUTH = ("score", *OUTCOME_ORDER)  # The last axis of `true_v1` and `true_v2`.
+
+
+class Selection(NamedTuple):
+    """How a reported score chooses its plan."""
+
+    metric: str  # It gives the selection weights, and scores the choice.
+    rerank: bool
+
+
 SELECTIONS = {
-    "pdms": ("v1", False),
-    "epdms": ("v2", True),
-    "epdms_framewise": ("v2", False),
-    "pdms_reranked": ("v1", True),
+    "pdms": Selection("v1", rerank=False),
+    "epdms": Selection("v2", rerank=True),
+    "epdms_framewise": Selection("v2", rerank=False),
+    "pdms_reranked": Selection("v1", rerank=True),
 }
+BASELINE_SCORES = ("pdms", "epdms")  # A baseline has one plan for each metric, and so nothing to re-rank.
 
 
-class Entrant(NamedTuple):
+class LoadedRun(NamedTuple):
     """A run as loaded for evaluation."""
 
     folder: Path
     planner: Planner
-    digest: str
-    record: dict[str, Any]  # Its run.json.
+    digest: str  # Of its weights.
+    record: Mapping[str, Any]  # Its run.json.
     precision: str
-    caveats: Caveats = NO_CAVEATS  # Known once it faces its scenes.
+    caveats: Caveats = NO_CAVEATS  # Known once `for_scenes` has been called.
 
     @classmethod
-    def load(cls, folder: Path, exact: bool = False) -> Entrant:
+    def load(cls, folder: Path, exact: bool = False) -> LoadedRun:
         """`exact` keeps the whole network in float32."""
-        # Hashed first: if training replaces the weights meanwhile, the pools get a key that never comes up again.
-        record, weights = read_run(folder)[1], weights_digest(folder)
+        record = read_run(folder)[1]
+        # The weights are hashed before they are loaded. If training replaces them meanwhile, the pools then get a key
+        # that never comes up again.
+        weights = weights_digest(folder)
         planner = Planner.load(folder, exact=exact)
         return cls(folder, planner, weights, record, _precision(planner.network, exact))
 
     @property
-    def sees(self) -> bool:
+    def uses_cameras(self) -> bool:
         return self.planner.settings.preset.encoder != "none"
 
-    def facing(self, store: SceneStore, tokens: Sequence[str], allow_photographs: bool) -> Entrant:
+    def for_scenes(self, store: SceneStore, tokens: Sequence[str], allow_photographs: bool) -> LoadedRun:
         """Ready for these scenes, with the caveats that hold on them."""
-        planner, data = self.planner, self.record["data"]
+        planner = self.planner
         observations = (observe_for(planner.settings, store[token]) for token in tokens)
         photographs = False
         if planner.drawings_only and store.source["cameras"] != "drawn":
@@ -69,6 +81,7 @@ class Entrant(NamedTuple):
                 planner = Planner(planner.network, planner.settings, caveats=planner.caveats)
             else:  # The first scene usually tells, before the output folder is touched. Planning checks the others.
                 planner.check_pictures([next(observations)])
+        data = self.record["data"]
         trained_on = {*data["training_logs"], *data["validation_logs"]}
         seen = sum(store.entry(token).name in trained_on for token in tokens)
         caveats = planner.caveats | Caveats(seen_in_training=seen, photographs=photographs)
@@ -104,28 +117,28 @@ def pool_files(folder: str) -> list[str]:
 
 
 def make_pools(
-    run: Entrant, store: SceneStore, tokens: Sequence[str], pictures: str | None, metrics: Sequence[str], folder: Path
+    run: LoadedRun, store: SceneStore, tokens: Sequence[str], pictures: str | None, metrics: Sequence[str], folder: Path
 ) -> dict[str, np.ndarray]:
     """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
     settings = run.planner.settings
     key = pools_key(run.digest, settings, store, tokens, *pool_conditions(pictures, run.precision, run.caveats))
     chunk = 8 if settings.preset.encoder == "dinov2" else 64
-    load, work = partial(_observe, settings, store, tokens), partial(_pool, run.planner, metrics)
+    load = partial(_observe, settings, store, tokens)
+    work = partial(_pool, run.planner, metrics)
     return fill_arrays(folder, key, len(tokens), work, f"Planning with {run.folder.name}", chunk, load=load)
 
 
 def choose_all(
-    planner: Planner, store: SceneStore, tokens: Sequence[str], pools: dict[str, np.ndarray]
+    settings: Settings, store: SceneStore, tokens: Sequence[str], pools: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """Each selection's candidate (scenes,), chosen by the `Planner` frame by frame, in order."""
-    choosers = [Planner(planner.network, planner.settings, *how) for how in SELECTIONS.values()]
-    chosen = np.empty((len(tokens), len(choosers)), np.int64)
+    """Each selection's candidate (scenes,), chosen as the `Planner` does: frame by frame, in order."""
+    selectors = {name: Selector(settings, metric, rerank) for name, (metric, rerank) in SELECTIONS.items()}
+    choices = {name: np.empty(len(tokens), np.int64) for name in SELECTIONS}
     for row, token in enumerate(tokens):
-        observation = observe_for(planner.settings, store[token], images=False)
-        chosen[row] = [
-            one.choose(observation, pools["candidates"][row], pools["logits"][row]).index for one in choosers
-        ]
-    return dict(zip(SELECTIONS, chosen.T))
+        observation = observe_for(settings, store[token], images=False)
+        for name, selector in selectors.items():
+            choices[name][row] = selector.choose(observation, pools["candidates"][row], pools["logits"][row]).index
+    return choices
 
 
 def true_outcomes(scenes: Sequence[Scene], candidates: np.ndarray, metrics: Sequence[str]) -> dict[str, np.ndarray]:

@@ -38,9 +38,13 @@ def require_whole_split(store: SceneStore) -> None:
 
 
 def _expected(store: SceneStore, two_stage: bool) -> dict[str, list[str]]:
+    """The tokens that a submission must hold under each of its keys."""
     require_whole_split(store)
-    stages = [[token for token in store if store[token].synthetic == second] for second in (False, True)]
-    return dict(zip(STAGE_KEYS, stages)) if two_stage else {V1_KEY: stages[0]}
+    recorded = [token for token in store if not store[token].synthetic]
+    if not two_stage:
+        return {V1_KEY: recorded}
+    synthetic = [token for token in store if store[token].synthetic]
+    return dict(zip(STAGE_KEYS, (recorded, synthetic)))
 
 
 def submit_seeds(
@@ -62,7 +66,8 @@ def check_submission(path: Path, store: SceneStore, as_given: bool = False) -> C
     submission = read_submission(path)
     faults = [f"the key {field!r} is missing or empty" for field in missing_team_fields(submission.team)]
     faults += submission.flaws
-    two_stage, caveats = V1_KEY not in submission.predictions, submission.caveats
+    caveats = submission.caveats
+    two_stage = V1_KEY not in submission.predictions
     if two_stage != store.has_second_stage:
         faults.append(f"it is for the {'two' if two_stage else 'one'}-stage leaderboard, and these scenes are not")
     for key, tokens in _expected(store, two_stage).items():
@@ -90,7 +95,8 @@ def check_submission(path: Path, store: SceneStore, as_given: bool = False) -> C
 def _server_plans(given: Mapping[str, Trajectory]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The usable plans, and the others' faults. Unlike `w4s score`, the server takes no pool and derives no heading."""
     usable = usable_plans(given)
-    plans, faults = {}, usable.faults
+    plans = {}
+    faults = usable.faults
     for token, pool in usable.pools.items():
         shape = np.shape(given[token].poses)
         if shape[1:] == (3,):

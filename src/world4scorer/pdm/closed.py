@@ -44,7 +44,9 @@ _PROPOSALS = len(SPEED_FRACTIONS)
 @kernel
 def forecast_traffic(boxes: np.ndarray, rows: np.ndarray, pose: np.ndarray, vehicle: np.ndarray) -> Any:
     """TRACKs that keep their speed along their heading, and whether each starts clear of the ego."""
-    axes, tracks, clear = axes_of(pose), np.empty(len(rows), TRACK), np.empty(len(rows), np.bool_)
+    axes = axes_of(pose)
+    tracks = np.empty(len(rows), TRACK)
+    clear = np.empty(len(rows), np.bool_)
     for count, row in enumerate(rows):
         box = box_into(axes, logged_box(boxes[row]))
         clear[count] = not boxes_touch(start_box(vehicle), box)
@@ -131,7 +133,8 @@ def propose_along_path(
     a red connector: its span of `vertices`, and its arc length or -inf. `ranks` (41, tracks + lights) orders
     leaders that are equally near. The second result marks the steps at which it left a tie.
     """
-    axes, own = axes_of(frame[0].pose), start_box(vehicle)
+    axes = axes_of(frame[0].pose)
+    body = start_box(vehicle)
     poses, track_arcs_m = np.empty((_PROPOSALS, STEPS, 3)), np.empty(len(tracks))
     ties = np.zeros(STEPS, np.bool_)
     # Parity: leaders start at zero, so on its first step a moving ego brakes for an obstacle that is not there.
@@ -144,14 +147,14 @@ def propose_along_path(
             lead_mps = rear_m = 0.0  # Parity: a proposal inherits what it does not set from the slower ones.
             for proposal in range(_PROPOSALS):
                 pose, arc_m = poses[proposal, k - 1], state[proposal, 0]
-                ego = box_out_of(axes_of(pose), own)
+                ego = box_out_of(axes_of(pose), body)
                 gap_m, leader, tied = _find_leader(
                     ego, arc_m, axes, tracks, k, track_arcs_m, vertices, lights, ranks[k]
                 )
                 ties[k] |= tied
                 lead_m = arc_m + gap_m
                 if gap_m == math.inf:
-                    lead_m, rear_m = path[len(path) - 1, ARC], own[4]
+                    lead_m, rear_m = path[len(path) - 1, ARC], body[4]
                 elif leader >= 0:
                     box = boxes[tracks[leader].row]
                     lead_mps = abs(_signed_speed(box)) * math.cos(box.pose[2] - pose[2])

@@ -24,7 +24,6 @@ UNITS = ("m/s²", "m/s²", "m/s³", "m/s³", "rad/s", "rad/s²")
 LIMITS = ((-4.05, 2.40), (-4.89, 4.89), (-8.37, 8.37), (-4.13, 4.13), (-0.95, 0.95), (-1.93, 1.93))
 LONGITUDINAL, LATERAL, JERK, LONGITUDINAL_JERK, YAW_RATE, YAW_ACCELERATION = range(6)
 EXTENDED_LIMITS = (0.7, 0.5, 0.1, 0.1)  # RMS differences in acceleration, jerk, yaw rate and yaw acceleration.
-MAX_FRAME_GAP_US = 550_000  # Two frames further apart are not compared.
 
 # Rows of the signal buffer: history, then the rollout.
 _FORWARD, _SIDEWAYS, _TOTAL, _HEADING, _SMOOTH, _FILTERED = range(6)
@@ -171,20 +170,9 @@ def _extended_signals(rollout: Any, first: int, signals: Any) -> None:
     _bend_5(signals, 5, 3)
 
 
-def follows(gap_us: int) -> bool:
-    """Whether two frames of one drive, this far apart, are a pair for extended comfort."""
-    return 50_000 < gap_us <= MAX_FRAME_GAP_US
-
-
-def extended_comfort(previous: np.ndarray, rollouts: np.ndarray, gap_us: int) -> np.ndarray:
-    """Whether each ROLLOUT (n,) carries on smoothly from `previous` (1,), planned `gap_us` earlier."""
-    if not follows(gap_us):
-        raise ValueError(f"Frames {gap_us} µs apart are not a pair.")
-    return _compare_rollouts(previous, rollouts, round(gap_us / 100_000))
-
-
 @kernel
-def _compare_rollouts(previous: np.ndarray, rollouts: np.ndarray, shift: int) -> np.ndarray:
+def compare_rollouts(previous: np.ndarray, rollouts: np.ndarray, shift: int) -> np.ndarray:
+    """Extended comfort of each ROLLOUT (n,) against `previous` (1,), which started `shift` steps earlier."""
     overlap = STEPS - shift
     earlier, later = np.empty((6, overlap)), np.empty((6, overlap))
     smooth = np.empty(len(rollouts), np.bool_)

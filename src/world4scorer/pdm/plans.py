@@ -20,6 +20,7 @@ _SUSPICIONS = (
     "the plans turn, but every heading is zero; the tracker steers by the headings",
     "the headings turn against the direction of travel, so y probably points right",
 )
+_NONE, _DEGREES, _NO_HEADINGS, _MIRRORED = range(len(_SUSPICIONS))
 _PLANS_SAMPLED = 16
 
 
@@ -80,7 +81,8 @@ def checked(plans: Any, what: str = "plans", warn: bool = True) -> np.ndarray:
 
 def heading_suspicion(plans: np.ndarray) -> str:
     """What `checked` would warn of in usable plans, or ""."""
-    return _SUSPICIONS[_inspect_plans(plans)[1]]
+    _, suspicion = _inspect_plans(plans)
+    return _SUSPICIONS[suspicion]
 
 
 @kernel
@@ -93,20 +95,31 @@ def _inspect_plans(plans: np.ndarray) -> tuple[int, int]:
             for column in range(3):
                 usable &= abs(plans[plan, pose, column]) <= MAX_VALUE
         if not usable:
-            return plan, 0
-    # Regress the heading on the direction of travel, late in the plans that clearly turn.
+            return plan, _NONE
+
+    # Regress the heading on the course (the direction of travel), late in the plans that clearly turn.
     course_course = course_heading = heading_heading = 0.0
-    last, earlier, sampled = poses - 1, poses - 1 - poses // 4, 0
+    last = poses - 1
+    second_earlier = last - poses // 4
+    midway = last - poses // 8
+    sampled = 0
     for plan in range(count):
-        dx, dy = plans[plan, last, 0] - plans[plan, earlier, 0], plans[plan, last, 1] - plans[plan, earlier, 1]
+        dx = plans[plan, last, 0] - plans[plan, second_earlier, 0]
+        dy = plans[plan, last, 1] - plans[plan, second_earlier, 1]
         if dx > 1.0 and abs(dy) > 0.15 * dx and sampled < _PLANS_SAMPLED:
-            course, heading = math.atan2(dy, dx), plans[plan, last - poses // 8, 2]
-            course_course, course_heading = course_course + course * course, course_heading + course * heading
+            course = math.atan2(dy, dx)
+            heading = plans[plan, midway, 2]
+            course_course += course * course
+            course_heading += course * heading
             heading_heading += heading * heading
             sampled += 1
     if sampled and heading_heading == 0.0:
-        return -1, 2
+        return -1, _NO_HEADINGS
     if sampled == 0 or course_heading**2 < 0.9 * course_course * heading_heading:
-        return -1, 0
+        return -1, _NONE
     slope = course_heading / course_course
-    return -1, 1 if 35.0 < abs(slope) < 80.0 else 3 if -1.4 < slope < -0.6 else 0
+    if 35.0 < abs(slope) < 80.0:
+        return -1, _DEGREES
+    if -1.4 < slope < -0.6:
+        return -1, _MIRRORED
+    return -1, _NONE

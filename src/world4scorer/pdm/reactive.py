@@ -42,8 +42,8 @@ Strip = tuple[float, float, float, float, float, float, float, float, float]
 _AGENT = np.dtype(
     [
         ("box", "<f8", (6,)),  # Where it is drawn.
-        ("body", "<f8", (9,)),  # What it occupies: its box as a strip,
-        ("claim", "<f8", (9,)),  # and the stretch that it will cover within its headway.
+        ("body", "<f8", (9,)),  # Its box, as a strip.
+        ("claim", "<f8", (9,)),  # The strip that it will cover within its headway. It occupies both.
         *((name, "<f8") for name in ("radius_m", "arc_m", "speed_mps", "goal_mps", "heading")),
         *((name, "<i8") for name in ("first", "stop", "row")),
         *((name, "?") for name in ("active", "parked", "shown")),
@@ -187,7 +187,8 @@ def _activate(agents: Any, road_map: Map, boxes: Any, ego: Box, ego_mps: float) 
             polygon = road_map.polygons[rail]
             if polygon.speed_limit_mps > 0.0:  # Parity: otherwise the previous vehicle's goal is inherited.
                 goal_mps = polygon.speed_limit_mps
-            agent.goal_mps, agent.speed_mps = goal_mps, ego_mps if math.isnan(speed) else speed
+            agent.goal_mps = goal_mps
+            agent.speed_mps = ego_mps if math.isnan(speed) else speed
             # Parity: the rail loses its last vertex and is never extended, so every vehicle brakes for its end.
             agent.first = polygon.baseline[0]
             agent.stop = max(polygon.baseline[1] - 1, agent.first + 2)
@@ -210,9 +211,9 @@ def _follow(agents: Any, index: int, line: Any, stack: Any) -> None:
         parts = (_load(other.body), _load(other.claim))
         if _strip_gap(line, stack, corridor, parts[0], 0.0) and _strip_gap(line, stack, corridor, parts[1], 0.0):
             continue
-        for own in (_load(agent.claim), _load(agent.body)):
+        for strip in (_load(agent.claim), _load(agent.body)):
             for part in parts:
-                apart_m = _strip_gap(line, stack, own, part, gap_m)
+                apart_m = _strip_gap(line, stack, strip, part, gap_m)
                 if apart_m < gap_m:
                     gap_m, lead_mps = apart_m, other.speed_mps * math.cos(other.heading - agent.heading)
     length, speed = agent.box[4], agent.speed_mps
@@ -258,9 +259,8 @@ def _simulate(agents: Any, tracks: Any, road_map: Map, boxes: Any, pose: Any, si
         agents[0].active, agents[0].speed_mps, agents[0].heading = True, ego.speed_mps[k], pose[2] + ego.heading[k]
         for index in range(1, len(agents)):
             agent = agents[index]
-            agent.active &= (agent.box[0] - agents[0].box[0]) ** 2 + (
-                agent.box[1] - agents[0].box[1]
-            ) ** 2 <= RANGE_M**2
+            dx, dy = agent.box[0] - agents[0].box[0], agent.box[1] - agents[0].box[1]
+            agent.active &= dx**2 + dy**2 <= RANGE_M**2
         for index in range(1, len(agents)):
             if agents[index].active:
                 _follow(agents, index, line, stack)
@@ -276,7 +276,8 @@ def react_to_plan(
 ) -> np.ndarray:
     """The TRACKs around one ROLLOUT (1,): the current frame's vehicles reacting, and the rest as in `logged`."""
     frame = frames[scene[0].frame]
-    agents, count = np.zeros(frame.boxes[1] - frame.boxes[0] + 1, _AGENT), 1  # Agent 0 is the ego.
+    agents = np.zeros(frame.boxes[1] - frame.boxes[0] + 1, _AGENT)
+    count = 1  # Agent 0 is the ego.
     for row in range(frame.boxes[0], frame.boxes[1]):
         if boxes[row].kind == VEHICLE:
             agents[count].row = row

@@ -46,6 +46,7 @@ from world4scorer.pdm.traffic import (
 from world4scorer.scene.grid import square_of
 from world4scorer.scene.log import FUTURE_FRAMES, V2
 from world4scorer.scene.map import Map
+from world4scorer.scene.metrics import mean_weights
 
 AHEAD_COS = math.cos(math.radians(30))  # Ahead is within 30° of the heading, and behind within 30° of its opposite.
 TTC_MOVING_MPS = 0.005
@@ -54,6 +55,9 @@ DDC_FULL_CREDIT_M, DDC_HALF_CREDIT_M = 2.0, 6.0
 LANE_KEEPING_M, LANE_KEEPING_STEPS = 0.5, 20
 MIN_PROGRESS_M = 5.0
 _NC, _DAC, _DDC, _TLC, _TTC, _LK = (1 << FORGIVABLE.index(name) for name in ("nc", "dac", "ddc", "tlc", "ttc", "lk"))
+# Numba takes no dictionary, so the weights become constants.
+_V1_EP, _V1_TTC, _V1_COMFORT = (float(mean_weights("v1")[name]) for name in ("ep", "ttc", "comfort"))
+_V2_EP, _V2_TTC, _V2_LK, _V2_COMFORT = (float(mean_weights("v2")[name]) for name in ("ep", "ttc", "lk", "comfort"))
 
 _CENTRE = 4
 _PATH = np.dtype(
@@ -62,8 +66,8 @@ _PATH = np.dtype(
         *((name, "<f8", (_CENTRE + 1, STEPS)) for name in ("x", "y")),
         *((name, "<i8", (_CENTRE + 1, STEPS)) for name in ("tile", "square")),
         ("oncoming_m", "<f8", (STEPS,)),
-        ("open_road", "<i8", (STEPS,)),  # The steps outside junctions,
-        ("open_steps", "<i8"),  # and their number.
+        ("open_road", "<i8", (STEPS,)),  # The steps outside junctions.
+        ("open_steps", "<i8"),  # How many of those there are.
         ("bounds", "<f8", (WINDOWS + 1, 4)),
     ]
 )
@@ -291,14 +295,19 @@ def _combine(verdict: Any, v2: bool, reference_m: float, forgiven: int) -> None:
     if not v2:
         # Parity: half a collision counts here and again in the multiplier.
         verdict.ep = verdict.safe_progress_m / best_m if best_m > MIN_PROGRESS_M else np.ceil(multiplier)
-        verdict.score = multiplier * (5.0 * verdict.ep + 5.0 * verdict.ttc + 2.0 * verdict.comfort) / 12.0
+        weighted = _V1_EP * verdict.ep + _V1_TTC * verdict.ttc + _V1_COMFORT * verdict.comfort
+        verdict.score = multiplier * weighted / (_V1_EP + _V1_TTC + _V1_COMFORT)
         return
     verdict.ep = min(verdict.progress_m / best_m, 1.0) if best_m > MIN_PROGRESS_M else 1.0
-    verdict.nc, verdict.dac = 1.0 if forgiven & _NC else verdict.nc, 1.0 if forgiven & _DAC else verdict.dac
-    verdict.ddc, verdict.tlc = 1.0 if forgiven & _DDC else verdict.ddc, 1.0 if forgiven & _TLC else verdict.tlc
-    verdict.ttc, verdict.lk = 1.0 if forgiven & _TTC else verdict.ttc, 1.0 if forgiven & _LK else verdict.lk
-    weighted = 5.0 * verdict.ep + 5.0 * verdict.ttc + 2.0 * verdict.lk + 2.0 * verdict.comfort
-    verdict.score = verdict.nc * verdict.dac * verdict.ddc * verdict.tlc * weighted / 14.0
+    verdict.nc = 1.0 if forgiven & _NC else verdict.nc
+    verdict.dac = 1.0 if forgiven & _DAC else verdict.dac
+    verdict.ddc = 1.0 if forgiven & _DDC else verdict.ddc
+    verdict.tlc = 1.0 if forgiven & _TLC else verdict.tlc
+    verdict.ttc = 1.0 if forgiven & _TTC else verdict.ttc
+    verdict.lk = 1.0 if forgiven & _LK else verdict.lk
+    multiplier = verdict.nc * verdict.dac * verdict.ddc * verdict.tlc
+    weighted = _V2_EP * verdict.ep + _V2_TTC * verdict.ttc + _V2_LK * verdict.lk + _V2_COMFORT * verdict.comfort
+    verdict.score = multiplier * weighted / (_V2_EP + _V2_TTC + _V2_LK + _V2_COMFORT)
 
 
 @kernel
@@ -320,8 +329,10 @@ def judge_rollouts(
     `planning` is PDM-Closed's view: the lights stay as they are, all on the corrected route count, and v2 ignores
     comfort.
     """
-    scene, v2 = scenes[0], metric == V2
-    now, vehicle, axes = scene.frame, scene.vehicle, axes_of(frames[scene.frame].pose)
+    scene = scenes[0]
+    v2 = metric == V2
+    now, vehicle = scene.frame, scene.vehicle
+    axes = axes_of(frames[now].pose)
     roles = np.zeros(len(road_map.polygons), np.uint8)
     assign_roles(roles, polygons, scene)
 
@@ -333,9 +344,11 @@ def judge_rollouts(
     span = scene.route if planning else scene.signalled
     red, red_bounds = np.empty((span[1] - span[0], 2), np.int64), np.empty((span[1] - span[0], 4))
     counted = polygons[span[0] : span[1]]
-    red = red[: _find_red_lights(road_map, frames, lights, counted, now, planning, axes, red, red_bounds) if v2 else 0]
+    red_count = _find_red_lights(road_map, frames, lights, counted, now, planning, axes, red, red_bounds) if v2 else 0
+    red = red[:red_count]
 
-    signals = np.empty((SIGNAL_ROWS, STEPS + (history_steps(frames, now) if v2 and scene.history else 0)))
+    past_steps = history_steps(frames, now) if v2 and scene.history else 0
+    signals = np.empty((SIGNAL_ROWS, past_steps + STEPS))
     start_signals(signals, frames, now)
 
     paths, verdicts = np.empty(1, _PATH), np.zeros(len(rollouts), VERDICT)

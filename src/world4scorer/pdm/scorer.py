@@ -68,8 +68,8 @@ def judge_batch(
             for row, scene in waiting:
                 _require_scene(scene)
                 poses = checked(plans[row], f"the plans for scene {scene.token}", warn=warn and row == 0)
-                for own, metric in zip(verdicts, metrics):
-                    own[row] = Judge(scene, metric, traffic).verdicts(poses)
+                for of_metric, metric in zip(verdicts, metrics):
+                    of_metric[row] = Judge(scene, metric, traffic).verdicts(poses)
         finally:
             # After an error or Ctrl-C in one thread, the others must find nothing left to start.
             deque(waiting, maxlen=0)
@@ -85,8 +85,8 @@ def judge_batch(
 
 def _require_scene(scene: Any) -> None:
     if not isinstance(scene, Scene):
-        found = repr(scene) if isinstance(scene, (str, PathLike)) else f"a {type(scene).__name__}"
-        raise InputError(f"Expected a Scene, not {found}. Take one from a store: w4s.open_scenes(path)[token].")
+        given = repr(scene) if isinstance(scene, (str, PathLike)) else f"a {type(scene).__name__}"
+        raise InputError(f"Expected a Scene, not {given}. Take one from a store: w4s.open_scenes(path)[token].")
 
 
 class Judge:
@@ -100,16 +100,18 @@ class Judge:
             raise InputError(f"Unknown metric {metric!r}; choose 'v1' or 'v2'.")
         if traffic not in TRAFFIC or (traffic, metric) == ("reactive", "v1"):
             raise InputError(f"traffic is {traffic!r} with {metric}; choose 'replay', or with v2 'reactive'.")
-        self.scene, self.metric, self.reactive = scene, METRICS.index(metric), traffic == "reactive"
+        self.scene = scene
+        self.metric = METRICS.index(metric)
+        self.reactive = traffic == "reactive"
         self.row = scene.log.scenes[scene.index : scene.index + 1]
         self.record = record = self.row[0]
         self.frame = scene.log.frames[record["frame"]]
         self._human: int | None = None
         if not record["scorable"][self.metric]:
-            can = f"only in {scene.metrics[0]}" if scene.metrics else "at all: it has no annotations or no route"
-            raise InputError(
-                f"Scene {scene.token} cannot be scored in {metric}{', ' if scene.metrics else ' or '}{can}."
-            )
+            refusal = f"Scene {scene.token} cannot be scored in {metric}"
+            if scene.metrics:
+                raise InputError(f"{refusal}, only in {scene.metrics[0]}.")
+            raise InputError(f"{refusal} or at all: it has no annotations or no route.")
         if self.reactive and not record["reactive"]:
             raise InputError(f"Reactive traffic needs the map's lanes, and scene {scene.token} has none. See --maps.")
 
@@ -128,7 +130,8 @@ class Judge:
         if not self.reactive:
             reference_m = self.record["reference_progress_m"].item(self.metric)
             return self.apply_rules(rollouts, self.traffic(rollouts), reference_m, int(self.record["forgiven"]))
-        verdicts, logged = np.empty(len(rollouts), VERDICT), self._logged(_NO_ROLLOUTS)
+        verdicts = np.empty(len(rollouts), VERDICT)
+        logged = self._logged(_NO_ROLLOUTS)
         reference = self.roll_out(self.record["reference"][V2 : V2 + 1])
         for plan in range(len(rollouts)):
             rollout = rollouts[plan : plan + 1]
@@ -152,6 +155,7 @@ class Judge:
     def apply_rules(
         self, rollouts: np.ndarray, tracks: np.ndarray, reference_m: float = 0.0, forgiven: int = 0, plan: bool = False
     ) -> np.ndarray:
+        """The VERDICTs of rollouts among TRACKs. `plan` takes PDM-Closed's view; see `judge_rollouts`."""
         log = self.scene.log
         where = (self.scene.map, log.frames, log.lights, log.polygons, self.row, self.metric)
         return judge_rollouts(*where, rollouts, tracks, reference_m, forgiven, plan)

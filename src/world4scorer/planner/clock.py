@@ -8,7 +8,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from world4scorer.errors import InputError
-from world4scorer.planner.selection import MOST_DRIVES
+from world4scorer.planner.inertial_reranking import MOST_DRIVES
 from world4scorer.scene.observation import LATEST_US, NO_TIME, Observation
 
 _SHORTEST_GAP_US = 2000  # Frames that are up to 2 s apart come nearer than this in milliseconds.
@@ -33,9 +33,11 @@ class Clock:
 
     def check(self, observation: Observation, output: bytes) -> None:
         """`output` is the network's. It tells a frame that is planned again from a new one."""
-        time_us, drive = observation.ego.time_us, observation.drive
+        time_us = observation.ego.time_us
+        drive = observation.drive
         before = self._latest.get(drive)
-        tick = _Tick(time_us, time_us - before.time_us if before else 0, zlib.crc32(output))
+        gap_us = time_us - before.time_us if before else 0
+        tick = _Tick(time_us, gap_us, zlib.crc32(output))
         if fault := _fault(before, tick):
             raise InputError(f"Re-ranking needs each frame's `time_us`, in microseconds, but {fault}. {_ADVICE}")
         self._latest[drive] = tick
@@ -55,10 +57,10 @@ def _fault(before: _Tick | None, now: _Tick) -> str | None:
     if 0 < now.gap_us < _SHORTEST_GAP_US:
         return f"two frames are {now.gap_us} apart, which looks like seconds or milliseconds"
     # One long gap is a pause. The same one twice, at a thousand times a usual rate, is a clock in nanoseconds.
-    if any(_about(now.gap_us, gap_ns) and _about(before.gap_us, gap_ns) for gap_ns in _USUAL_GAPS_NS):
+    if any(_is_near(now.gap_us, gap_ns) and _is_near(before.gap_us, gap_ns) for gap_ns in _USUAL_GAPS_NS):
         return f"frames keep coming {now.gap_us} apart, which looks like nanoseconds"
     return None
 
 
-def _about(gap: float, usual: float) -> bool:
+def _is_near(gap: float, usual: float) -> bool:
     return math.isclose(gap, usual, rel_tol=0.02)

@@ -11,8 +11,8 @@ from PIL import Image
 
 from world4scorer.planner.controller import Control, Controller
 from world4scorer.planner.planner import Planner
-from world4scorer.planner.route_reranking import ROUTE_M, as_safe, route_cost
-from world4scorer.planner.selection import InertialReranker
+from world4scorer.planner.route_reranking import ROUTE_M
+from world4scorer.planner.selection import Selector
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import FRAME_US
 from world4scorer.scene.observation import EgoState, Observation, Vehicle
@@ -32,15 +32,16 @@ class Aids(NamedTuple):
 class Driver:
     """Poses are the rear axle's, in the route's world frame. The car moves only when the chosen plan does."""
 
-    def __init__(self, planner: Planner, route: Route, vehicle: Vehicle, aids: Aids | None = None) -> None:
-        # The weights of the metric that labelled its training. For the paper's recipe that is v1, as in its own drives.
+    def __init__(self, planner: Planner, route: Route, vehicle: Vehicle, options: Aids | None = None) -> None:
+        self.route = route
+        self.controller = Controller(vehicle)
+        self._planner = planner
+        self._vehicle = vehicle
+        self._options = options or Aids()
+        # It selects by the metric that labelled its training. For the paper's recipe that is v1, as in the paper.
         metric = planner.settings.recipe.labels
-        self._planner = Planner(
-            planner.network, planner.settings, metric, rerank=False, drawings_only=planner.drawings_only
-        )
-        self.route, self._vehicle, self._aids = route, vehicle, aids or Aids()
-        self._reranker = InertialReranker(planner.settings.recipe.inertia * self._aids.inertial_reranking)
-        self.controller, self._next_us = Controller(vehicle), -np.inf
+        self._selector = Selector(planner.settings, metric, rerank=self._options.inertial_reranking, safety_mask=True)
+        self._next_us = -np.inf
 
     def due(self, time_us: int) -> bool:
         """Whether `step` will plan, and so look."""
@@ -54,22 +55,28 @@ class Driver:
         return self.controller.control(pose, ego)
 
     def plan(self, pose: np.ndarray, ego: EgoState, look: Callable[[], Sequence[np.ndarray]]) -> np.ndarray:
-        route, preset, recipe = self.route, self._planner.settings.preset, self._planner.settings.recipe
-        route.advance(pose)
+        """The chosen poses (8, 3), in the ego frame."""
+        self.route.advance(pose)
+        observation = self._observe(pose, ego, look)
+        pools = self._planner.propose([observation])
+        route_ahead = None
+        if self._options.route_reranking:
+            route_ahead = ego_from_world(self.route.ahead(ROUTE_M + 10)[:, :2], pose)
+        return self._selector.choose(observation, pools.candidates[0], pools.logits[0], route_ahead).poses
+
+    def _observe(self, pose: np.ndarray, ego: EgoState, look: Callable[[], Sequence[np.ndarray]]) -> Observation:
+        route = self.route
+        preset, recipe = self._planner.settings.preset, self._planner.settings.recipe
         images = [] if preset.encoder == "none" else [_as_stored(image, preset.jpeg_quality) for image in look()]
         point = route.point(pose, recipe.route_point_m) if recipe.route_point_m else None
-        command = route.command(pose, self._aids.command_retention)
-        observation = Observation(images, ego, command, route_point_m=point, vehicle=self._vehicle)
-        plan = self._planner.plan(observation)
-        utilities = np.where(as_safe(plan.scores, plan.index), plan.utility, -np.inf)
-        if self._aids.route_reranking:
-            utilities -= route_cost(plan.candidates, ego_from_world(route.ahead(ROUTE_M + 10)[:, :2], pose))
-        return plan.candidates[self._reranker.choose(observation, plan.candidates, utilities)]
+        command = route.command(pose, self._options.command_retention)
+        return Observation(images, ego, command, route_point_m=point, vehicle=self._vehicle)
 
 
 def _as_stored(image: np.ndarray, quality: int) -> np.ndarray:
     """A live frame with the artefacts of the JPEG files that the planner was trained on."""
     if not quality:
         return image
-    Image.fromarray(image).save(encoded := BytesIO(), "JPEG", quality=quality)
+    encoded = BytesIO()
+    Image.fromarray(image).save(encoded, "JPEG", quality=quality)
     return np.asarray(Image.open(encoded))

@@ -22,8 +22,8 @@ def observe_for(settings: Settings, scene: Scene, images: bool = True) -> Observ
 
 def network_inputs(observations: Sequence[Observation], settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """A batch of `input_images`, and one of `Observation.status`."""
-    images = np.stack(map_in_threads(lambda seen: input_images(seen, settings.preset), observations))
-    return images, np.stack([seen.status(settings.recipe.route_point_m > 0) for seen in observations])
+    images = np.stack(map_in_threads(lambda frame: input_images(frame, settings.preset), observations))
+    return images, np.stack([frame.status(settings.recipe.route_point_m > 0) for frame in observations])
 
 
 def input_images(observation: Observation, preset: Preset) -> np.ndarray:
@@ -34,11 +34,10 @@ def input_images(observation: Observation, preset: Preset) -> np.ndarray:
     if isinstance(given, Drawings):
         given = given.at(preset.image_size)
     images = [np.asarray(image) for image in given]
-    if len(images) != len(CAMERAS) or any(
-        image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size for image in images
-    ):
-        found = ", ".join(f"{image.dtype} {image.shape}" for image in images) or "none"
-        raise InputError(f"Expected uint8 RGB images (height, width, 3) for {', '.join(CAMERAS)}; got {found}.")
+    are_rgb = all(image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size for image in images)
+    if len(images) != len(CAMERAS) or not are_rgb:
+        shapes = ", ".join(f"{image.dtype} {image.shape}" for image in images) or "none"
+        raise InputError(f"Expected uint8 RGB images (height, width, 3) for {', '.join(CAMERAS)}; got {shapes}.")
     if all(image.shape[1::-1] == preset.image_size for image in images):
         return np.stack([image[preset.crop_top :] for image in images])
     return np.stack(map_in_threads(lambda image: resize(image, preset.image_size)[preset.crop_top :], images))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -16,7 +15,7 @@ from world4scorer.planner.clock import Clock
 from world4scorer.planner.inputs import network_inputs
 from world4scorer.planner.onnx_network import OnnxNetwork
 from world4scorer.planner.run_files import WEIGHTS, read_run, run_caveats, trained_on_drawings
-from world4scorer.planner.selection import InertialReranker, utility
+from world4scorer.planner.selection import Plan, Selector
 from world4scorer.scene.caveats import NO_CAVEATS, Caveats
 from world4scorer.scene.observation import Observation
 from world4scorer.settings import Settings
@@ -28,23 +27,17 @@ class Network(Protocol):
 
 
 class Pools(NamedTuple):
+    """What the network gives for a batch of frames."""
+
     candidates: np.ndarray  # float32 (frames, n, 8, 3), in the ego frame
     logits: np.ndarray  # float32 (frames, n, heads)
     states: np.ndarray  # float32 (frames, n, width)
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    poses: np.ndarray  # (8, 3): x, y and heading in the ego frame, every 0.5 s
-    index: int  # Which candidate that is.
-    candidates: np.ndarray  # (n, 8, 3)
-    scores: dict[str, np.ndarray]  # Each head's predicted outcome (n,), from 0 to 1.
-    utility: np.ndarray  # (n,), before re-ranking
-
-
 class Planner:
-    """`metric` picks the selection weights. As in the paper, "v2" also re-ranks, unless `rerank` says otherwise.
+    """A trained network, and the rule that chooses among its candidates. Get one with `Planner.load`.
 
+    `metric` picks the selection weights. As in the paper, "v2" also re-ranks, unless `rerank` says otherwise.
     With `drawings_only` it refuses photographs, which a network that has seen only drawings misreads.
     """
 
@@ -57,11 +50,13 @@ class Planner:
         drawings_only: bool = False,
         caveats: Caveats = NO_CAVEATS,
     ) -> None:
-        self.network, self.settings, recipe = network, settings, settings.recipe
+        self.network = network
+        self.settings = settings
         self.drawings_only = drawings_only and settings.preset.encoder != "none"
         self.caveats = caveats
-        self._weights = recipe.weights(metric)
-        self._reranker = InertialReranker(recipe.inertia if (metric == "v2" if rerank is None else rerank) else 0.0)
+        if rerank is None:
+            rerank = metric == "v2"
+        self._selector = Selector(settings, metric, rerank)
         self._clock = Clock()
 
     @classmethod
@@ -81,10 +76,14 @@ class Planner:
         network: Network
         if Path(run).suffix.lower() == ".onnx":
             network = exported = OnnxNetwork(Path(run), device)
-            settings, drawings, caveats = exported.settings, exported.trained_on_drawings, exported.caveats
+            settings = exported.settings
+            drawings = exported.trained_on_drawings
+            caveats = exported.caveats
         else:
             settings, record = read_run(Path(run))
-            drawings, caveats = trained_on_drawings(record), run_caveats(record)
+            drawings = trained_on_drawings(record)
+            caveats = run_caveats(record)
+            # Imported only here, so that an exported planner needs no torch.
             from world4scorer.model.checkpoint import load_network
 
             network = load_network(settings, Path(run) / WEIGHTS, device, exact)
@@ -92,21 +91,24 @@ class Planner:
 
     def reset(self) -> None:
         """Forget the previous plans of every drive. A gap of over 0.55 s has that effect on its own drive."""
-        self._reranker.reset()
+        self._selector.reset()
         self._clock.reset()
 
     def plan(self, observation: Observation) -> Plan:
+        """Propose candidates for one frame, and choose one."""
         pools = self.propose([observation])
-        if self._reranker.weight:
+        if self._selector.reranks:
             self._clock.check(observation, pools.candidates[0].tobytes() + pools.logits[0].tobytes())
         return self.choose(observation, pools.candidates[0], pools.logits[0])
 
     def propose(self, observations: Sequence[Observation]) -> Pools:
+        """The network's candidates for a batch of frames, without choosing among them."""
         images, status = network_inputs(observations, self.settings)
         self.check_pictures(observations)
         return Pools(*self.network.predict(images, status))
 
     def check_pictures(self, observations: Sequence[Observation]) -> None:
+        """Refuse photographs if the network knows only drawings."""
         if self.drawings_only and any(are_photographs(observation.images) for observation in observations):
             raise InputError(
                 "This planner was trained on drawn cameras, and these images are photographs, which it would misread. "
@@ -117,15 +119,4 @@ class Planner:
 
     def choose(self, observation: Observation, candidates: np.ndarray, logits: np.ndarray) -> Plan:
         """Pick from one frame's pool. Frames must come in order for re-ranking to apply."""
-        if not (np.isfinite(candidates).all() and np.isfinite(logits).all()):
-            raise InputError(
-                f"The network's output is not finite at {observation.ego.time_us} µs of {observation.drive}."
-            )
-        heads = self.settings.recipe.heads
-        if candidates.shape[1:] != (8, 3) or logits.shape != (len(candidates), len(heads)) or not len(candidates):
-            found = f"candidates {candidates.shape} and logits {logits.shape}"
-            raise InputError(f"Expected candidates (n, 8, 3) and logits (n, {len(heads)}); got {found}.")
-        utilities = utility(logits, heads, self._weights)
-        index = self._reranker.choose(observation, candidates, utilities)
-        scores = dict(zip(heads, np.exp(-np.logaddexp(0.0, -logits.T))))
-        return Plan(candidates[index], index, candidates, scores, utilities)
+        return self._selector.choose(observation, candidates, logits)

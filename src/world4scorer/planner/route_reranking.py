@@ -1,22 +1,12 @@
-"""Route re-ranking, and the rule that no re-ranking may make a plan less safe."""
+"""Route re-ranking: a candidate pays for straying from the route."""
 
 from __future__ import annotations
-
-from collections.abc import Mapping
 
 import numpy as np
 
 ROUTE_M = 30.0
 FREE_M = 4.0  # A detour by one lane costs nothing.
 COST_PER_M = 2.0
-SAFETY_HEADS, SAFETY_SLACK = ("nc", "dac", "tlc"), 0.01
-
-
-def as_safe(scores: Mapping[str, np.ndarray], best: int) -> np.ndarray:
-    """Which candidates are predicted to collide, leave the road and run a red light no more than `best` does."""
-    return np.all(
-        [scores[head] >= scores[head][best] - SAFETY_SLACK for head in SAFETY_HEADS if head in scores], axis=0
-    )
 
 
 def route_cost(candidates: np.ndarray, route: np.ndarray) -> np.ndarray:

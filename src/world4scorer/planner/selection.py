@@ -1,22 +1,86 @@
-"""Choosing among candidates: the utility of their predicted outcomes, and inertial re-ranking."""
+"""Choosing among candidates. The one chain is: utility, safety mask, route cost, inertial re-ranking."""
 
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from world4scorer.errors import InputError
-from world4scorer.pdm.comfort import MAX_FRAME_GAP_US, extended_comfort, follows
-from world4scorer.pdm.rollout import track_plans
-from world4scorer.scene.observation import NO_TIME, Observation
-from world4scorer.settings import MULTIPLIERS
+from world4scorer.planner.inertial_reranking import InertialReranker
+from world4scorer.planner.route_reranking import route_cost
+from world4scorer.scene.metrics import MULTIPLIERS
+from world4scorer.scene.observation import Observation
+from world4scorer.settings import Settings
 
-ABRUPT_COST = -math.log(0.01)  # What failing extended comfort takes off a candidate's utility.
-MOST_DRIVES = 4096  # How many drives are remembered at once.
+SAFETY_HEADS = ("nc", "dac", "tlc")
+SAFETY_SLACK = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The chosen trajectory, and the pool that it was chosen from."""
+
+    poses: np.ndarray  # (8, 3): x, y and heading in the ego frame, every 0.5 s
+    index: int  # Which candidate that is.
+    candidates: np.ndarray  # (n, 8, 3)
+    scores: dict[str, np.ndarray]  # Each head's predicted outcome (n,), from 0 to 1.
+    utility: np.ndarray  # (n,), before re-ranking
+
+
+class Selector:
+    """Chooses each frame's plan, with the selection weights of `metric`. Frames must come in order to be re-ranked.
+
+    With `safety_mask`, no re-ranking may choose a candidate that is less safe than the one of highest utility.
+    """
+
+    def __init__(self, settings: Settings, metric: str, rerank: bool, safety_mask: bool = False) -> None:
+        recipe = settings.recipe
+        self._heads = recipe.heads
+        self._weights = recipe.weights(metric)
+        self._safety_mask = safety_mask
+        self._reranker = InertialReranker(recipe.inertia if rerank else 0.0)
+
+    @property
+    def reranks(self) -> bool:
+        """Whether a choice depends on the previous frame's."""
+        return bool(self._reranker.weight)
+
+    def reset(self) -> None:
+        self._reranker.reset()
+
+    def choose(
+        self, observation: Observation, candidates: np.ndarray, logits: np.ndarray, route: np.ndarray | None = None
+    ) -> Plan:
+        """Pick from candidates (n, 8, 3) by their logits (n, heads). `route` is points (m, 2) in the ego frame."""
+        self._check(observation, candidates, logits)
+        scores = dict(zip(self._heads, probabilities(logits.T)))
+        utilities = utility(logits, self._heads, self._weights)
+
+        ranking = utilities
+        if self._safety_mask:
+            ranking = np.where(as_safe(scores, int(utilities.argmax())), ranking, -np.inf)
+        if route is not None:
+            ranking = ranking - route_cost(candidates, route)
+        index = self._reranker.choose(observation, candidates, ranking)
+        return Plan(candidates[index], index, candidates, scores, utilities)
+
+    def _check(self, observation: Observation, candidates: np.ndarray, logits: np.ndarray) -> None:
+        if not (np.isfinite(candidates).all() and np.isfinite(logits).all()):
+            raise InputError(
+                f"The network's output is not finite at {observation.ego.time_us} µs of {observation.drive}."
+            )
+        heads = len(self._heads)
+        if candidates.shape[1:] != (8, 3) or logits.shape != (len(candidates), heads) or not len(candidates):
+            shapes = f"candidates {candidates.shape} and logits {logits.shape}"
+            raise InputError(f"Expected candidates (n, 8, 3) and logits (n, {heads}); got {shapes}.")
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    """The sigmoid, in a form that cannot overflow."""
+    return np.exp(-np.logaddexp(0.0, -logits))
 
 
 def utility(logits: np.ndarray, heads: Sequence[str], weights: Mapping[str, float]) -> np.ndarray:
@@ -28,54 +92,7 @@ def utility(logits: np.ndarray, heads: Sequence[str], weights: Mapping[str, floa
     return total + np.logaddexp.reduce(terms) if terms else total
 
 
-def rerank(utilities: np.ndarray, smooth: np.ndarray, weight: float) -> int:
-    """The best candidate, once those that would fail extended comfort have paid for it."""
-    return int((utilities - weight * ABRUPT_COST * ~smooth).argmax())
-
-
-class _Chosen(NamedTuple):
-    time_us: int
-    rollout: np.ndarray  # ROLLOUT (1,)
-
-
-class InertialReranker:
-    """Prefers candidates whose rollout carries on smoothly from the plan chosen one frame earlier in the same drive.
-
-    It simulates the ego alone, so it knows nothing that the planner does not.
-    """
-
-    def __init__(self, weight: float) -> None:
-        self.weight = weight
-        self._recent: OrderedDict[str, list[_Chosen]] = OrderedDict()  # By drive; the latest drive and plan last.
-
-    def reset(self) -> None:
-        self._recent.clear()
-
-    def choose(self, observation: Observation, candidates: np.ndarray, utilities: np.ndarray) -> int:
-        ego, choice = observation.ego, int(utilities.argmax())
-        if not self.weight:
-            return choice
-        motion, vehicle = np.array(ego[:4], dtype=np.float64), np.array(observation.vehicle, dtype=np.float64)
-        if vehicle.shape != (4,) or not all(0 < size < math.inf for size in observation.vehicle) or len(motion) != 4:
-            raise InputError(f"Expected an EgoState and a Vehicle's four positive sizes; got {ego} and {vehicle}.")
-        now_us = 0 if ego.time_us == NO_TIME else int(ego.time_us)
-
-        def roll_out(indices: np.ndarray) -> np.ndarray:
-            return track_plans(candidates[indices].astype(np.float64), motion, now_us, vehicle)
-
-        recent = self._recent.pop(observation.drive, [])
-        recent = [chosen for chosen in recent if 0 < now_us - chosen.time_us <= MAX_FRAME_GAP_US]
-        # At 20 Hz and above, the latest plan is too recent to be compared with, so an earlier one is.
-        previous = next((chosen for chosen in reversed(recent) if follows(now_us - chosen.time_us)), None)
-        rollout = roll_out(np.array([choice]))
-        # Mostly the best candidate is smooth. If not, only those within its cost can overtake it.
-        if previous and not extended_comfort(previous.rollout, rollout, now_us - previous.time_us)[0]:
-            rivals = np.flatnonzero(utilities >= utilities[choice] - self.weight * ABRUPT_COST)
-            rollouts = roll_out(rivals)
-            smooth = extended_comfort(previous.rollout, rollouts, now_us - previous.time_us)
-            best = rerank(utilities[rivals], smooth, self.weight)
-            choice, rollout = int(rivals[best]), rollouts[best : best + 1].copy()
-        self._recent[observation.drive] = [*recent, _Chosen(now_us, rollout)]
-        if len(self._recent) > MOST_DRIVES:
-            self._recent.popitem(last=False)
-        return choice
+def as_safe(scores: Mapping[str, np.ndarray], best: int) -> np.ndarray:
+    """Which candidates are predicted to collide, leave the road and run a red light no more than `best` does."""
+    by_head = [scores[head] >= scores[head][best] - SAFETY_SLACK for head in SAFETY_HEADS if head in scores]
+    return np.all(by_head, axis=0)

@@ -3,86 +3,111 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from world4scorer.evaluation.pools import TRUTH
+from world4scorer.evaluation.records import Curves
+from world4scorer.planner.selection import probabilities
+from world4scorer.scene.metrics import SUB_SCORES
 
 WIDTH, HEIGHT = 200.0, 130.0
-HEAD_NAMES = {
-    "nc": "No collision",
-    "dac": "Drivable area",
-    "ddc": "Direction",
-    "tlc": "Traffic lights",
-    "ep": "Progress",
-    "ttc": "Time to collision",
-    "lk": "Lane keeping",
-    "comfort": "Comfort",
-    "ec": "Extended comfort",
-}
-_CURVES = (
-    ("validation", "pdms", "Validation PDMS"),
-    ("losses", "imitation", "Imitation loss"),
-    ("losses", "score", "Score loss"),
-    ("losses", "bank", "Bank loss"),
-    ("losses", "future", "Future loss"),
-    ("losses", "mined", "Loss on mined targets"),
-    ("losses", "layout", "Layout loss"),
-    ("losses", "timing", "Timing loss"),
-)
 _BINS = 10
 
-
-def training_charts(curves: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """One chart per curve, with a line for each planner that has it."""
-    charts = []
-    for group, key, title in _CURVES:
-        lines = {
-            name: [(point["step"], point[key]) for point in run[group] if key in point] for name, run in curves.items()
-        }
-        if lines := {name: points for name, points in lines.items() if points}:
-            charts.append({"title": title, **_line_chart(lines)})
-    return charts
+Line = list[tuple[float, float]]
 
 
-def _line_chart(lines: Mapping[str, Sequence[tuple[float, float]]]) -> dict[str, Any]:
+class LineChart(NamedTuple):
+    title: str
+    lines: dict[str, Line]  # By planner.
+    x: list[tuple[float, str]]  # Each tick's place and label.
+    y: list[tuple[float, str]]
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    r: float
+    text: str
+
+
+class CalibrationChart(NamedTuple):
+    title: str
+    dots: list[Dot]
+    error: float  # The mean absolute one.
+
+
+def training_charts(curves: Mapping[str, Curves]) -> list[LineChart]:
+    """A chart for each value that any planner logged, with a line for each planner that did."""
+    validation = _lines_by_name({planner: run["validation"] for planner, run in curves.items()})
+    losses = _lines_by_name({planner: run["losses"] for planner, run in curves.items()})
+    return [
+        *(_line_chart(f"Validation {name.upper()}", lines) for name, lines in validation.items()),
+        *(_line_chart(f"{name.replace('_', ' ').capitalize()} loss", lines) for name, lines in losses.items()),
+    ]
+
+
+def _lines_by_name(logs: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, dict[str, Line]]:
+    """From each planner's logged points, each value's (step, value) line for each planner."""
+    lines: dict[str, dict[str, Line]] = {}
+    for planner, points in logs.items():
+        for point in points:
+            for name, value in point.items():
+                if name != "step":
+                    lines.setdefault(name, {}).setdefault(planner, []).append((point["step"], value))
+    return lines
+
+
+def _line_chart(title: str, lines: Mapping[str, Line]) -> LineChart:
     # The first steps' losses would flatten all the rest, so they run off the top.
-    values = [value for points in lines.values() for _, value in points[len(points) // 20 :]]
-    last = max(step for points in lines.values() for step, _ in points)
-    ticks = np.asarray(MaxNLocator(4).tick_values(min(values), max(max(values), min(values) + 1e-3)))
+    values = [value for line in lines.values() for _, value in line[len(line) // 20 :]]
+    low = min(values)
+    high = max(max(values), low + 1e-3)
+    ticks = np.asarray(MaxNLocator(4).tick_values(low, high))
+    last_step = max(step for line in lines.values() for step, _ in line)
 
-    def height(value: float) -> float:
+    def x_of(step: float) -> float:
+        return round(WIDTH * step / last_step, 1)
+
+    def y_of(value: float) -> float:
         return round(HEIGHT * max((ticks[-1] - value) / (ticks[-1] - ticks[0]), 0.0), 1)
 
-    return {
-        "lines": {
-            name: [(round(WIDTH * step / last, 1), height(v)) for step, v in points] for name, points in lines.items()
-        },
-        "x": [(0, "0"), (WIDTH, f"{last:,} steps")],
-        "y": [(height(tick), f"{tick:.4g}") for tick in ticks],
-    }
+    return LineChart(
+        title,
+        lines={planner: [(x_of(step), y_of(value)) for step, value in line] for planner, line in lines.items()},
+        x=[(0, "0"), (WIDTH, f"{last_step:,} steps")],
+        y=[(y_of(tick), f"{tick:.4g}") for tick in ticks],
+    )
 
 
-def calibration_charts(pools: Mapping[str, np.ndarray], metrics: Mapping[str, str]) -> list[dict[str, Any]]:
-    """For each head and its metric, the true mean outcome of the candidates in each tenth of its predictions."""
+def calibration_charts(pools: Mapping[str, np.ndarray], metrics: Mapping[str, str]) -> list[CalibrationChart]:
+    """A chart for each head. `metrics` gives the heads in order, and the metric that each is held against."""
     charts = []
-    for column, head in enumerate(metrics):
-        predicted = np.exp(-np.logaddexp(0, -pools["logits"][..., column].ravel()))
-        true = pools[f"true_{metrics[head]}"][..., TRUTH.index(head)].ravel()
-        true = true if head == "ep" else np.floor(true)  # As in training, half credit is a failure.
-        bins = np.minimum((predicted * _BINS).astype(int), _BINS - 1)
-        counts, sums, hits = (np.bincount(bins, weights, _BINS) for weights in (None, predicted, true))
-        dots = [
-            {
-                "x": round(WIDTH * total / count, 1),
-                "y": round(HEIGHT * (1 - hit / count), 1),
-                "r": round(1.5 + 7 * np.sqrt(count / counts.sum()), 1),
-                "text": f"{count:,} candidates: predicted {total / count:.2f}, true {hit / count:.2f}",
-            }
-            for count, total, hit in zip(counts, sums, hits)
-            if count
-        ]
-        charts.append({"title": HEAD_NAMES[head], "dots": dots, "error": float(np.abs(predicted - true).mean())})
+    for column, (head, metric) in enumerate(metrics.items()):
+        predicted = probabilities(pools["logits"][..., column].ravel())
+        true = pools[f"true_{metric}"][..., TRUTH.index(head)].ravel()
+        if head != "ep":
+            true = np.floor(true)  # As in training, half credit is a failure.
+        error = float(np.abs(predicted - true).mean())
+        charts.append(CalibrationChart(SUB_SCORES[head].title, _calibration_dots(predicted, true), error))
     return charts
+
+
+def _calibration_dots(predicted: np.ndarray, true: np.ndarray) -> list[Dot]:
+    """For each tenth of the predictions' range, the candidates' mean prediction and mean true outcome."""
+    bins = np.minimum((predicted * _BINS).astype(int), _BINS - 1)
+    counts = np.bincount(bins, minlength=_BINS)
+    predicted_sums = np.bincount(bins, predicted, _BINS)
+    true_sums = np.bincount(bins, true, _BINS)
+    return [
+        Dot(
+            x=round(WIDTH * predicted_sum / count, 1),
+            y=round(HEIGHT * (1 - true_sum / count), 1),
+            r=round(1.5 + 7 * np.sqrt(count / counts.sum()), 1),
+            text=f"{count:,} candidates: predicted {predicted_sum / count:.2f}, true {true_sum / count:.2f}",
+        )
+        for count, predicted_sum, true_sum in zip(counts, predicted_sums, true_sums)
+        if count
+    ]
