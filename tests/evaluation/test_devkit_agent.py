@@ -44,7 +44,7 @@ def test_it_asks_for_four_cameras_in_the_present_frame_and_for_no_scene(version)
     assert agent.requires_scene is False
 
 
-@pytest.mark.parametrize(("index", "command"), enumerate(["left", "straight", "right", "unknown"]))
+@pytest.mark.parametrize(("index", "command"), [(0, "left"), (1, "straight"), (2, "right"), (3, "unknown")])
 def test_it_plans_as_the_planner_does(version, index, command, monkeypatch):
     # Noise would count as photographs, which this run refuses.
     monkeypatch.setattr("world4scorer.planner.planner.are_photographs", lambda images: False)
