@@ -67,7 +67,9 @@ class Driver:
     def _observe(self, pose: np.ndarray, ego: EgoState, look: Callable[[], Sequence[np.ndarray]]) -> Observation:
         route = self.route
         preset, recipe = self._planner.settings.preset, self._planner.settings.recipe
-        images = [] if preset.encoder == "none" else [_as_stored(image, preset.jpeg_quality) for image in look()]
+        images = []
+        if preset.encoder != "none":
+            images = [_as_stored(image, preset.jpeg_quality) for image in look()]
         point = route.point(pose, recipe.route_point_m) if recipe.route_point_m else None
         command = route.command(pose, self._options.command_retention)
         return Observation(images, ego, command, route_point_m=point, vehicle=self._vehicle)
