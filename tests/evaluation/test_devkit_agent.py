@@ -14,8 +14,8 @@ from world4scorer.scene.metrics import HEAD_ORDER
 
 MODULE = "world4scorer.evaluation.devkit_agent"
 RUN = Path(__file__).parents[1] / "stored/version-1/run"
-RNG = np.random.default_rng(0)
-IMAGES = {sensor: RNG.integers(256, size=(54, 96, 3), dtype=np.uint8) for sensor in devkit.SENSORS}
+# Each sensor has its own shade. Flat pictures pass for drawings, which is what the run was trained on.
+IMAGES = {sensor: np.full((54, 96, 3), 10 * k + 10, np.uint8) for k, sensor in enumerate(devkit.SENSORS)}
 STRAIGHT = np.array([0, 1, 0, 0])
 
 
@@ -45,9 +45,7 @@ def test_it_asks_for_four_cameras_in_the_present_frame_and_for_no_scene(version)
 
 
 @pytest.mark.parametrize(("index", "command"), [(0, "left"), (1, "straight"), (2, "right"), (3, "unknown")])
-def test_it_plans_as_the_planner_does(version, index, command, monkeypatch):
-    # Noise would count as photographs, which this run refuses.
-    monkeypatch.setattr("world4scorer.planner.planner.are_photographs", lambda images: False)
+def test_it_plans_as_the_planner_does(version, index, command):
     agent = make_agent()
     agent.initialize()
     trajectory = plan_with(agent, (7, 0.25, -1, 0.5), np.eye(4, dtype=int)[index])
@@ -74,9 +72,16 @@ class WrongWayOrSlow:
 
 @pytest.fixture
 def network(monkeypatch):
+    """It takes the place of the run's network in each planner that is loaded."""
     network = WrongWayOrSlow()
-    monkeypatch.setattr("world4scorer.model.checkpoint.load_network", lambda *_: network)
-    monkeypatch.setattr("world4scorer.planner.planner.are_photographs", lambda images: False)
+    load = w4s.Planner.load
+
+    def load_and_swap(*arguments, **options):
+        planner = load(*arguments, **options)
+        planner.network = network
+        return planner
+
+    monkeypatch.setattr(w4s.Planner, "load", load_and_swap)
     return network
 
 
@@ -91,8 +96,7 @@ def test_it_selects_for_the_devkits_metric_unless_told_otherwise(version, metric
 def test_the_network_gets_the_present_frame_in_its_own_order(version, network):
     agent = make_agent()
     agent.initialize()
-    shades = {sensor: np.full((54, 96, 3), 10 * k + 10, np.uint8) for k, sensor in enumerate(devkit.SENSORS)}
-    agent.compute_trajectory(devkit.agent_input(agent.get_sensor_config(), shades, (7, 1, 2, 3), np.eye(4)[2]))
+    plan_with(agent, (7, 1, 2, 3), np.array([0, 0, 1, 0]))
     assert network.images[0, :, 0, 0, 0].tolist() == [10, 80, 20, 50]  # Front, back, left and right.
     assert network.status[0].tolist() == [0, 0, 0, 7, 1, 2, 3, 0, 0, 1, 0]
 
@@ -100,9 +104,7 @@ def test_the_network_gets_the_present_frame_in_its_own_order(version, network):
 def test_scenes_may_come_in_any_order_and_without_times(version):
     agent = make_agent()
     agent.initialize()
-    grey = dict.fromkeys(devkit.SENSORS, np.full((54, 96, 3), 90, np.uint8))
-    inputs = [devkit.agent_input(agent.get_sensor_config(), grey, (speed, 0, 0, 0), STRAIGHT) for speed in (3, 12, 3)]
-    slow, fast, slow_again = (agent.compute_trajectory(one).poses for one in inputs)
+    slow, fast, slow_again = (plan_with(agent, (speed, 0, 0, 0)).poses for speed in (3, 12, 3))
     np.testing.assert_array_equal(slow, slow_again)
     assert not np.array_equal(slow, fast)
 
