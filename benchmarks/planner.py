@@ -21,10 +21,11 @@ from world4scorer.doctor.text import as_text
 from world4scorer.doctor.trials import median_seconds, random_network, try_planning
 from world4scorer.formats.navsim_logs import CAMERA_NAMES
 from world4scorer.jobs.workers import usable_cores
-from world4scorer.model.network import Seen
+from world4scorer.model.network import EncodedScene
 from world4scorer.model.precision import best_device, half_precision
+from world4scorer.objective import losses
+from world4scorer.objective.augmentation import grid_mask
 from world4scorer.settings import make_settings
-from world4scorer.training import losses
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 DEVICE, SETTINGS = best_device(), make_settings("paper")
@@ -50,8 +51,10 @@ def plain_scene_tokens(encoder, images):
 
 @torch.no_grad()
 def plain_logits(network, images):
-    seen = Seen(plain_scene_tokens(network.encoder, images[None].to(DEVICE)), torch.zeros(1, 11, device=DEVICE))
-    return network.logits(network.states(seen, network.generate(seen)), seen).cpu()
+    scene = EncodedScene(
+        plain_scene_tokens(network.encoder, images[None].to(DEVICE)), torch.zeros(1, 11, device=DEVICE)
+    )
+    return network.logits(network.states(scene, network.generate(scene)), scene).cpu()
 
 
 def compare(name, baseline, ours_ms):
@@ -112,10 +115,10 @@ def plain_training_rate(paths, batch, steps, label_s):
     ends = []
     for images in loader:
         with half_precision(DEVICE):
-            seen = Seen(plain_scene_tokens(network.encoder, losses.grid_mask(images.to(DEVICE), 0.7)), status)
-            candidates = network.generate(seen)
-            heads = [network.logits(network.states(seen, plans), seen).mean() for plans in (candidates, poses)]
-            future = network.future(seen, poses[:, 0]).mean()
+            scene = EncodedScene(plain_scene_tokens(network.encoder, grid_mask(images.to(DEVICE), 0.7)), status)
+            candidates = network.generate(scene)
+            heads = [network.logits(network.states(scene, plans), scene).mean() for plans in (candidates, poses)]
+            future = network.future(scene, poses[:, 0]).mean()
             loss = losses.imitation_loss(candidates, poses[:, :2]) + sum(heads) + future
         candidates.cpu()
         time.sleep(label_s * -(-batch // usable_cores()))

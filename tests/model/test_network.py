@@ -6,7 +6,7 @@ import world4scorer as w4s
 from world4scorer.cameras.views import read_image
 from world4scorer.model.blocks import Attention
 from world4scorer.model.encoder import DinoEncoder, make_backbone
-from world4scorer.model.network import Seen, World4Scorer
+from world4scorer.model.network import EncodedScene, World4Scorer
 from world4scorer.settings import make_settings
 from world4scorer.training.teacher import Teacher
 
@@ -46,7 +46,7 @@ def test_gradient_routes(settings):
 
 
 def test_sets_of_trajectories_do_not_see_each_other():
-    network, seen = World4Scorer(make_settings("tiny")), Seen(torch.randn(2, 16, 64), torch.randn(2, 11))
+    network, seen = World4Scorer(make_settings("tiny")), EncodedScene(torch.randn(2, 16, 64), torch.randn(2, 11))
     sets = torch.randn(2, 5, 8, 3), torch.randn(2, 3, 8, 3)
     apart = torch.cat([network.states(seen, poses) for poses in sets], dim=1)
     torch.testing.assert_close(network.states(seen, *sets), apart)

@@ -51,7 +51,7 @@ def test_running_out_of_memory_names_the_setting_with_which_the_run_goes_on(town
     real = Training.losses
 
     def losses(self, batch):
-        if len(batch["rows"]) > 2:
+        if len(batch.rows) > 2:
             raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
         return real(self, batch)
 

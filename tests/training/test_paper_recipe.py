@@ -36,7 +36,7 @@ def test_the_training_table():
         torch.float16,
     )
 
-    (group,) = Optimiser(network, make_settings("paper")).param_groups
+    (group,) = Optimiser(network, preset).param_groups
     assert (group["peak"], group["betas"], group["eps"], group["weight_decay"], group["muon"]) == (
         2e-4,
         (0.9, 0.999),
@@ -45,7 +45,7 @@ def test_the_training_table():
         False,
     )
     assert sum(parameter.numel() for parameter in group["params"]) == 12_477_854
-    assert Optimiser(network, make_settings("paper", batch=16)).param_groups[0]["peak"] == pytest.approx(1e-4)
+    assert Optimiser(network, make_settings("paper", batch=16).preset).param_groups[0]["peak"] == pytest.approx(1e-4)
 
     schedule = preset.steps_for(NAVTRAIN, math.ceil)
     assert (schedule, preset.steps_for(NAVTRAIN)) == (40_350, 25 * 1613)
@@ -71,7 +71,7 @@ def test_it_trains_on_the_validation_logs_unless_they_are_held_out(town_scenes, 
 
 def test_an_epoch_sees_each_scene_once_and_drops_its_partial_batch(town_scenes, tmp_path):
     batches = Batches(examples_of(town_scenes, 22, make_settings("tiny", batch=4), tmp_path), 2)
-    epochs = np.concatenate([batches[index]["rows"] for index in range(20)]).reshape(2, 20)
+    epochs = np.concatenate([batches[index].rows for index in range(20)]).reshape(2, 20)
     assert [len(set(epoch)) for epoch in epochs] == [20, 20]
     assert set(epochs[0]) != set(epochs[1])
 
@@ -104,10 +104,10 @@ def test_the_authors_bank(town_scenes, tmp_path):
 
     settings = make_settings("tiny", batch=4, mirror=False, steps=2, checks=1, bank_file=str(tmp_path / "bank.pkl"))
     batch = Batches(examples_of(town_scenes, 4, settings, tmp_path / "cache"), 4)[0]
-    first, second, *others = np.argsort(batch["rows"])
-    assert (batch["bank_labels"][first] * 8 == [1, 2, 6, 4, 3, 5]).all()  # nc, dac, ddc, ttc, ep, comfort
-    assert set(batch["bank"][second, :, 0, 0]) == {5, 6, 7}
-    assert batch["bank_weights"][[first, second, *others]].tolist() == [0.5, 0.5, 0, 0]
+    first, second, *others = np.argsort(batch.rows)
+    assert (batch.bank.labels[first].numpy() * 8 == [1, 2, 6, 4, 3, 5]).all()  # nc, dac, ddc, ttc, ep, comfort
+    assert set(batch.bank.plans[second, :, 0, 0].tolist()) == {5, 6, 7}
+    assert batch.bank.weights.numpy()[[first, second, *others]].tolist() == [0.5, 0.5, 0, 0]
     np.save(tmp_path / "bank_subscores", bank.labels * 2)
     with pytest.raises(InputError, match="outside 0 to 1"):
         read_bank(tmp_path)

@@ -84,6 +84,20 @@ def test_two_processes_make_the_same_updates_as_one(launch, alone, town_scenes, 
     assert validation[0]["pdms"] == pytest.approx(record["validation"][0]["pdms"], abs=0.01)
 
 
+def test_recipe_spatial_makes_the_same_updates_on_two_processes_as_on_one(town_scenes, tmp_path):
+    """With the ViT, since batch normalisation would see other samples on each process."""
+    changes = [*SMALL, "recipe=spatial", "mirror=true"]
+    record = train(town_scenes, tmp_path / "one", make_settings("paper", None, changes))
+    srun("train", town_scenes.path, tmp_path / "two", *(f"--set={change}" for change in changes))
+    one, two = (load_file(tmp_path / name / "planner.safetensors") for name in ("one", "two"))
+    for part in ("layout.", "generator.", "predictor.", "score_"):
+        apart = torch.cat([(two[name] - one[name]).flatten() for name in one if name.startswith(part)])
+        assert (apart.abs() > 1e-6).float().mean() < 0.005, part
+    together = json.loads((tmp_path / "two/run.json").read_text())
+    assert set(together["losses"][0]) == {"step", "imitation", "score", "bank", "mined", "layout"}
+    assert together["validation"][0]["pdms"] == pytest.approx(record["validation"][0]["pdms"], abs=0.01)
+
+
 def test_sharded_preparation_and_evaluation_give_the_same_files(town, town_scenes, run, tmp_path):
     srun("prepare", town, tmp_path / "scenes")
     sharded = w4s.open_scenes(tmp_path / "scenes")
@@ -175,7 +189,7 @@ from world4scorer.training.module import Training
 real = Training.losses
 def losses(self, batch):
     if os.environ["SLURM_PROCID"] == "1" and self.global_step == 2:
-        batch["status"][0] = torch.inf
+        batch.status[0] = torch.inf
     weights = torch.nn.utils.parameters_to_vector(self.network.generator.parameters())
     torch.save(weights, f"{tmp_path}/{{os.environ['SLURM_PROCID']}}-{{self.global_step}}")
     return real(self, batch)

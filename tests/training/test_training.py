@@ -12,14 +12,16 @@ from examples_of import examples_of
 from safetensors.torch import load_file
 
 import world4scorer as w4s
-from world4scorer.model.network import World4Scorer
+from world4scorer.objective import losses
+from world4scorer.objective.augmentation import grid_mask
+from world4scorer.objective.batch import POSE_SIGNS
 from world4scorer.prepare.prepare import prepare
 from world4scorer.settings import HEADS, RECIPES, make_settings
-from world4scorer.training import losses
 from world4scorer.training.bank import make_bank, sample_rows, unsafe
-from world4scorer.training.batches import MIRROR, Batches
+from world4scorer.training.batches import Batches
 from world4scorer.training.data import choose_data
 from world4scorer.training.examples import Examples, long_target
+from world4scorer.training.labeller import Labeller
 from world4scorer.training.module import Training
 from world4scorer.training.optimiser import rate_share
 from world4scorer.training.run import train
@@ -55,8 +57,8 @@ def test_lasting_nans_name_their_scenes_and_the_run_resumes_to_the_same_weights(
     def poison(self, index):
         batch = real(self, index)
         if index >= 8 and index % 2:
-            batch["status"][2] = np.nan
-            poisoned[index] = self.examples.tokens[batch["rows"][2]]
+            batch.status[2] = np.nan
+            poisoned[index] = self.examples.tokens[batch.rows[2]]
         return batch
 
     with monkeypatch.context() as patch, pytest.raises(w4s.InputError, match="not finite, up to step 5") as caught:
@@ -97,7 +99,7 @@ def test_future_targets_are_masked_where_the_image_is_not_on_disk(town, tmp_path
     store[divide(store, "v1")[0][4]].image_paths(4)[0].unlink()
     examples = Examples(choose_data(store, settings), settings, tmp_path / "cache")
     assert examples.has_future[:5].tolist() == [True] * 4 + [False]
-    assert examples[np.arange(5)]["future"].any(axis=1).tolist() == [True] * 4 + [False]
+    assert examples[np.arange(5)].future.any(axis=1).tolist() == [True] * 4 + [False]
 
 
 def test_coverage_and_waiting_are_printed_and_memory_is_flat(town, tmp_path, capsys, monkeypatch):
@@ -126,15 +128,12 @@ def test_labels_are_the_scorers_in_mirrored_samples_too(town_scenes, tmp_path):
     settings, tokens = make_settings("tiny"), list(town_scenes)[:32]
     batches = Batches(examples_of(town_scenes, 32, settings, tmp_path), 32)
     batch = batches[0]
-    tensors = {name: torch.from_numpy(value) for name, value in batch.items()}
-    labels = Training(World4Scorer(settings), batches, 1, 1).start_labelling(tensors["bank"], tensors).result()
-    np.testing.assert_allclose(labels, batch["bank_labels"], atol=1e-6)
-    row = np.flatnonzero(batch["mirrored"])[0]
-    scene = town_scenes[tokens[batch["rows"][row]]]
-    np.testing.assert_allclose(batch["targets"][row, 0], scene.human_future()[:8] * MIRROR, atol=1e-5)
-    np.testing.assert_array_equal(
-        batch["images"][row, 2], w4s.observe(scene).images[3][settings.preset.crop_top :, ::-1]
-    )
+    labels = Labeller(batches.examples, 1).start(batch.bank.plans, batch).result()
+    np.testing.assert_allclose(labels, batch.bank.labels, atol=1e-6)
+    row = np.flatnonzero(batch.mirrored)[0]
+    scene = town_scenes[tokens[batch.rows[row]]]
+    np.testing.assert_allclose(batch.targets[row, 0], scene.human_future()[:8] * POSE_SIGNS, atol=1e-5)
+    np.testing.assert_array_equal(batch.images[row, 2], w4s.observe(scene).images[3][settings.preset.crop_top :, ::-1])
 
 
 def test_the_bank_mixes_good_and_bad_plans(prepared):
@@ -169,7 +168,7 @@ def test_the_long_target_the_schedule_and_grid_mask():
     np.testing.assert_allclose(times_s, [0.528, 1.083, 1.667, 2.278, 2.917, 3.583, 4.278, 5.0], atol=1e-3)
     assert [rate_share(step, 1000, 0.1) for step in (0, 100, 550, 1000)] == pytest.approx([1e-6, 1, 0.5, 0])
     torch.manual_seed(0)
-    hidden = np.array([1 - losses.grid_mask(torch.ones(1, 96, 164), 0.7).mean() for _ in range(300)])
+    hidden = np.array([1 - grid_mask(torch.ones(1, 96, 164), 0.7).mean() for _ in range(300)])
     assert (hidden > 0).mean() == pytest.approx(0.7, abs=0.08)
     assert hidden[hidden > 0].mean() == pytest.approx(0.27, abs=0.05)
 
@@ -199,7 +198,7 @@ def test_the_authors_future_targets_stand_in_for_the_teachers(town_scenes, tmp_p
     settings = make_settings("tiny", teacher="dinov2", encoder="none", future_file=str(path))
     examples = Examples(choose_data(town_scenes, settings), settings, tmp_path / "cache", use_cache=False)
     assert np.flatnonzero(examples.has_future).tolist() == [2]
-    assert examples[np.array([2])]["future"].tolist() == [list(range(384))]
+    assert examples[np.array([2])].future.tolist() == [list(range(384))]
     torch.save({tokens[2]: torch.zeros(768)}, path)
     with pytest.raises(w4s.InputError, match=r"targets.pt has a target of shape \(768,\)"):
         Examples(choose_data(town_scenes, settings), settings, tmp_path / "cache")

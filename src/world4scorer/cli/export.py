@@ -21,8 +21,8 @@ def export(
         raise InputError(f"{file} must end in .onnx.")
     settings, record = read_run(run)
     target = output_file(file, [run / INDEX, run / WEIGHTS])
-    from world4scorer.model.checkpoint import load_network
     from world4scorer.model.export import export_network
+    from world4scorer.planner.networks import load_network
     from world4scorer.planner.onnx_network import metadata
 
     network = load_network(settings, run / WEIGHTS, "cpu", exact=True)

@@ -26,6 +26,9 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace other work in th
 Workers = Annotated[Optional[int], Option(min=1, help="Default: all cores.")]
 Partial = Annotated[bool, Option("--partial", help="Go on without what is missing, and count it beside the result.")]
 TEAM_HELP = "A JSON file with team_name, authors, email, institution and 'country / region'."
-Recipe = Annotated[Optional[str], Option(help="The method: paper, spatial or driving. Default: the preset's.")]
+Recipe = Annotated[
+    Optional[str], Option(help="The method: paper, spatial, or driving (paper with that task). Default: the preset's.")
+]
+Task = Annotated[Optional[str], Option(help="driving: add the route point and the labels that a closed loop needs.")]
 Steps = Annotated[Optional[int], Option(min=1, help="Default: the preset's budget.")]
 Changes = Annotated[Optional[list[str]], Option("--set", help="Any setting, as name=value; repeatable.")]

@@ -4,7 +4,7 @@ from typing import Annotated, Optional
 
 from typer import Argument, Option
 
-from world4scorer.cli.options import Changes, Overwrite, Partial, Recipe, Scenes, Steps
+from world4scorer.cli.options import Changes, Overwrite, Partial, Recipe, Scenes, Steps, Task
 from world4scorer.jobs.cluster import place
 
 
@@ -13,6 +13,7 @@ def train(
     run: Annotated[Path, Argument(help="The folder to write. An unfinished run in it is resumed.")],
     preset: Annotated[str, Option(help="The planner's size: paper, fast, bench2drive, small, town or tiny.")] = "paper",
     recipe: Recipe = None,
+    task: Task = None,
     steps: Steps = None,
     seed: Annotated[Optional[int], Option(min=0)] = None,
     changes: Changes = None,
@@ -45,12 +46,19 @@ def train(
     from world4scorer.scene.store import open_scenes
     from world4scorer.settings import make_settings
 
-    given = {
-        "train_on_validation": False if hold_out else None,
-        "bank_file": bank and str(bank.absolute()),
-        "future_file": future_targets and str(future_targets.absolute()),
-    }
-    settings, store = make_settings(preset, recipe, changes or (), steps=steps, seed=seed, **given), open_scenes(scenes)
+    settings = make_settings(
+        preset,
+        recipe,
+        changes or (),
+        task=task,
+        steps=steps,
+        seed=seed,
+        train_on_validation=False if hold_out else None,
+        bank_file=str(bank.absolute()) if bank else None,
+        future_file=str(future_targets.absolute()) if future_targets else None,
+    )
+    store = open_scenes(scenes)
+    # Importing torch takes seconds, so a wrong setting or store is refused first.
     from world4scorer.training import run as training
     from world4scorer.training.hardware import choose_device
     from world4scorer.training.launch import launch, processes_to_start
@@ -61,8 +69,8 @@ def train(
     record = training.train(store, run, settings, validation or (), partial, overwrite, start=start, device=device)
     if place().rank:
         return
-    best = next((point["pdms"] for point in record["validation"] if point["step"] == record["chosen_step"]), None)
-    print(
-        f"{run}: the weights of step {record['chosen_step']:,}"
-        + ("" if best is None else f", validation PDMS {best:.1f}")
-    )
+    summary = f"{run}: the weights of step {record['chosen_step']:,}"
+    for point in record["validation"]:
+        if point["step"] == record["chosen_step"]:
+            summary += f", validation PDMS {point['pdms']:.1f}"
+    print(summary)

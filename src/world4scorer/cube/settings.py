@@ -4,37 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from world4scorer.errors import InputError
-from world4scorer.settings import changed, named, parse_changes
+from world4scorer.settings.checking import LIMIT, Amount, Count, Group, Whole, changed, named, parse_changes
 
-ACTION, BLOCK, HORIZON = 5, 5, 5  # Values in an action, actions in a block, and blocks in a plan.
-PLAN_STEPS, PLANS, EPISODE_STEPS = BLOCK * HORIZON, 2, 200
+ACTION = 5  # Values in an action.
+BLOCK = 5  # Actions in a block.
+HORIZON = 5  # Blocks in a plan.
+PLAN_STEPS = BLOCK * HORIZON
+PLANS = 2  # For each task.
+EPISODE_STEPS = 200
 SUCCESS_M = 0.04
 CUBE = slice(14, 17)  # Where `qpos` has the cube's centre.
-_MAY_BE_ZERO = ("image_size", "seed", "tuning_episodes", "report_episodes", "tuning_seeds", "report_seeds")
+_Several = Annotated[int, Meta(ge=2, lt=LIMIT)]
+_Seeds = Annotated[tuple[Whole, ...], Meta(min_length=1)]
 
 
 @dataclass(frozen=True)
-class Sizes:
+class Sizes(Group):
     """Of a world model. The defaults are LeWM's."""
 
-    image_size: int = 224  # 0 for states.
-    patch: int = 14
-    encoder_width: int = 192
-    encoder_blocks: int = 12
-    encoder_heads: int = 3
-    latent: int = 192
-    projector: int = 2048
-    context: int = 3  # How many latents the predictor looks back on.
-    width: int = 192
-    blocks: int = 6
-    heads: int = 16
-    head_width: int = 64
-    hidden: int = 2048
-    action_hidden: int = 768
-    dropout: float = 0.1
+    image_size: Whole = 224  # 0 for states.
+    patch: Count = 14
+    encoder_width: Count = 192
+    encoder_blocks: Count = 12
+    encoder_heads: Count = 3
+    latent: Count = 192
+    projector: Count = 2048
+    context: Count = 3  # How many latents the predictor looks back on.
+    width: Count = 192
+    blocks: Count = 6
+    heads: Count = 16
+    head_width: Count = 64
+    hidden: Count = 2048
+    action_hidden: Count = 768
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.1
 
     @property
     def has_small_predictor(self) -> bool:
@@ -47,61 +54,50 @@ class CubeSettings(Sizes):
     """The defaults are the paper's."""
 
     name: str = "paper"
-    seed: int = 0
+    seed: Whole = 0
     # Data
-    episodes: int = 10_000
+    episodes: Count = 10_000
     # Episodes set aside for tasks. With none, tasks come from all episodes, and training keeps those without one.
-    tuning_episodes: int = 0
-    report_episodes: int = 0
+    tuning_episodes: Whole = 0
+    report_episodes: Whole = 0
     plain_pictures: bool = False
     # World model
-    steps: int = 130_000  # About ten epochs of the released data set.
-    batch: int = 128
-    learning_rate: float = 5e-5
-    directions: int = 1024  # Of SIGReg.
+    steps: Count = 130_000  # About ten epochs of the released data set.
+    batch: _Several = 128
+    learning_rate: Amount = 5e-5
+    directions: Count = 1024  # Of SIGReg.
     mixed_precision: bool = True
     # Search
-    samples: int = 300
-    elites: int = 30
-    iterations: int = 10
+    samples: Count = 300
+    elites: _Several = 30
+    iterations: Count = 10
     # Labels and head
-    label_tasks: int = 400
-    label_groups: int = 10  # Of each plan's iterations,
-    label_candidates: int = 300  # and of each iteration's candidates.
-    head: str = "ranking"
-    head_epochs: int = 80
-    head_batch: int = 64  # Groups.
-    head_rate: float = 1e-3
-    head_decay: float = 1e-4
+    label_tasks: Count = 400
+    label_groups: Count = 10  # How many of each plan's iterations are labelled.
+    label_candidates: _Several = 300  # How many of each iteration's candidates are labelled.
+    head: Literal["ranking", "tracking"] = "ranking"
+    head_epochs: Count = 80
+    head_batch: Count = 64  # Groups.
+    head_rate: Amount = 1e-3
+    head_decay: Amount = 1e-4
     # Protocol
-    weights: tuple[float, ...] = (0.1, 0.2, 0.3, 0.5, 1.0)
-    tasks: int = 50  # Per seed.
-    tuning_seeds: tuple[int, ...] = (200, 201, 202, 203)
-    report_seeds: tuple[int, ...] = (42, *range(10))
+    weights: Annotated[tuple[Amount, ...], Meta(min_length=1)] = (0.1, 0.2, 0.3, 0.5, 1.0)
+    tasks: Count = 50  # Per seed.
+    tuning_seeds: _Seeds = (200, 201, 202, 203)
+    report_seeds: _Seeds = (42, *range(10))
 
     def __post_init__(self) -> None:
-        named(dict.fromkeys(("ranking", "tracking")), self.head, "head")
-        least = {**dict.fromkeys(_MAY_BE_ZERO, 0), **dict.fromkeys(("elites", "label_candidates", "batch"), 2)}
-        for name, value in asdict(self).items():
-            values, whole = (
-                value if isinstance(value, tuple) else (value,),
-                name != "weights" and type(value) is not float,
-            )
-            low, kinds = least.get(name, int(whole)), (int,) if whole else (int, float)
-            if not isinstance(value, (str, bool)) and not (
-                values and all(type(one) in kinds and low <= one < 1e9 for one in values)
-            ):
-                raise InputError(f"The setting {name} is {value}; it takes {'whole ' * whole}numbers from {low} up.")
+        super().__post_init__()
         for small, large in (("elites", "samples"), ("label_candidates", "samples"), ("label_groups", "iterations")):
             if getattr(self, small) > getattr(self, large):
                 raise InputError(f"The setting {small} must be at most {large}.")
-        if self.image_size % self.patch or self.encoder_width % self.encoder_heads * self.image_size:
+        if self.image_size and (self.image_size % self.patch or self.encoder_width % self.encoder_heads):
             raise InputError("image_size must be a multiple of patch, and encoder_width of encoder_heads.")
-        if self.dropout >= 1 or self.context * BLOCK >= EPISODE_STEPS:
-            raise InputError(f"dropout must be below 1, and context below {EPISODE_STEPS // BLOCK}.")
+        if self.context * BLOCK >= EPISODE_STEPS:
+            raise InputError(f"context must be below {EPISODE_STEPS // BLOCK}.")
         if len({*self.tuning_seeds, *self.report_seeds}) < len(self.tuning_seeds + self.report_seeds):
             raise InputError("The tuning seeds and the report seeds must all differ.")
-        object.__setattr__(self, "weights", tuple(dict.fromkeys(map(float, self.weights))))
+        object.__setattr__(self, "weights", tuple(dict.fromkeys(self.weights)))  # Each is tried once.
 
 
 _CPU = CubeSettings(
@@ -175,11 +171,14 @@ _GPU = replace(
 PRESETS = {"cpu": _CPU, "pixels": _PIXELS, "gpu": _GPU, "paper": CubeSettings()}
 
 
-def decided_by(settings: CubeSettings, stage: str) -> dict[str, Any]:
+def decided_by(settings: CubeSettings, stage: str) -> dict[str, object]:
     """The settings that the "world model" or the "labels" depend on."""
-    later = ("head", "weights") + ("samples", "elites", "iterations", "label_") * (stage == "world model")
+    later_prefixes: tuple[str, ...] = ("head", "weights")
+    if stage == "world model":
+        later_prefixes += ("samples", "elites", "iterations", "label_")
+    sizes = asdict(Sizes())
     return {
-        name: value for name, value in asdict(settings).items() if name in asdict(Sizes()) or not name.startswith(later)
+        name: value for name, value in asdict(settings).items() if name in sizes or not name.startswith(later_prefixes)
     }
 
 

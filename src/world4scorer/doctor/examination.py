@@ -31,7 +31,7 @@ from world4scorer.jobs.progress import note
 from world4scorer.jobs.workers import usable_cores
 from world4scorer.model.precision import device_for
 from world4scorer.scene.store import SceneStore
-from world4scorer.settings import Settings, make_settings
+from world4scorer.settings import Settings, changed, make_settings
 from world4scorer.training.hardware import (
     Hardware,
     choose_device,
@@ -43,9 +43,12 @@ from world4scorer.training.hardware import (
 
 NAVTRAIN_SCENES = 103_288
 # Half precision differs from float32 by far less than this, and a wrong kernel by far more.
-LEAST_COSINE, MOST_LOSS_ERROR, MOST_LOGIT_ERROR = 0.95, 0.02, 0.05
+LEAST_COSINE = 0.95
+MOST_LOSS_ERROR = 0.02
+MOST_LOGIT_ERROR = 0.05
 _MOST_WAITING = 0.25
-_TRAINING_S, _TIMING_S = 25.0, 2.0
+_TRAINING_S = 25.0
+_TIMING_S = 2.0
 _MINIATURE = {"name": "paper, in miniature", "image_size": (56, 28), "hidden": 64, "batch": 2, "device_batch": 1}
 
 
@@ -75,7 +78,7 @@ def examine(preset: str | None = None, photographs: list[Path] | None = None) ->
     on_gpu = torch.cuda.is_available()
     settings = make_settings(preset or "paper", pretrained=False, route_blind_first=False)
     if not (preset or on_gpu):
-        settings = replace(settings, preset=replace(settings.preset, **_MINIATURE))  # type: ignore[arg-type]
+        settings = replace(settings, preset=changed(settings.preset, _MINIATURE))
     versions = {name: version(name) for name in ("numpy", "numba", "torch", "pytorch-lightning", "timm")}
     versions.update(python=platform.python_version(), cuda=torch.version.cuda or "none", driver=_driver() or "none")
     no_gpu = None if on_gpu else why_no_gpu()
@@ -120,7 +123,9 @@ def _trying(result: Examination, what: str, advice: str) -> Iterator[None]:
 
 
 def _run_trials(result: Examination, settings: Settings, store: SceneStore, paths: list[Path], folder: Path) -> None:
-    preset, hardware, device = settings.preset, result.hardware, device_for(settings.preset)
+    preset = settings.preset
+    device = device_for(preset)
+    hardware = result.hardware
     assert hardware is not None
     result.batch = preset.batch
     if settings.recipe.future_weight:
@@ -154,7 +159,8 @@ def _wrong_results(result: Examination) -> Iterator[str]:
             "Trust no score from this machine. Install numpy, numba and llvmlite again, and report it if it stays."
         )
     for name, trial in result.steps.items():
-        if not (trial.cosine >= LEAST_COSINE and abs(trial.loss / result.steps["float32"].loss - 1) <= MOST_LOSS_ERROR):
+        loss_error = abs(trial.loss / result.steps["float32"].loss - 1)
+        if not (trial.cosine >= LEAST_COSINE and loss_error <= MOST_LOSS_ERROR):
             setting = "compile" if name == "compiled" else "mixed_precision"
             yield f"The {name} step disagrees with eager float32. Train with --set {setting}=false."
     if result.training and not result.training.resumed:

@@ -18,13 +18,14 @@ import torch
 from pytorch_lightning.loggers.logger import DummyLogger
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import default_convert
 
 from world4scorer.cameras.views import read_images
 from world4scorer.model.network import World4Scorer
 from world4scorer.model.precision import half_precision
 from world4scorer.planner.inputs import network_inputs
+from world4scorer.planner.networks import make_network
 from world4scorer.planner.planner import Planner
+from world4scorer.planner.run_files import RunRecord
 from world4scorer.scene.observation import EgoState, Observation
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
@@ -80,7 +81,7 @@ def median_seconds(work: Callable[[], Any], budget_s: float) -> float:
 def random_network(settings: Settings) -> World4Scorer:
     """A new ViT's LayerScale and LoRA are almost zero, which would hide any fault in its blocks, so these are not."""
     torch.manual_seed(0)
-    network = World4Scorer(settings)
+    network = make_network(settings)
     for name, parameter in network.named_parameters():
         if name.endswith(".gamma"):
             torch.nn.init.constant_(parameter, 0.5)
@@ -95,7 +96,7 @@ def try_steps(
     """The same batch and weights in each way of computing that a run may use."""
     # Random masks would differ between the precisions.
     steady = replace(settings.preset, dropout=0.0, drop_path=0.0, grid_mask=0.0, mixed_precision=False)
-    settings = replace(settings, preset=steady, recipe=replace(settings.recipe, token_dropout=0.0))
+    settings = replace(settings, preset=steady)
     examples = Examples(choose_data(store, settings, ["none"]), settings, folder, use_cache=False)
     batches = Batches(examples, fit_hardware(steady, device).device_batch)
     reference = None
@@ -104,16 +105,17 @@ def try_steps(
         if name == "compiled" and not (device.startswith("cuda") and network.compile_encoder()):
             break
         trial, gradient = _try_step(Training(network, batches, 1, None), name != "float32", reference, budget_s)
-        reference = gradient if reference is None else reference
+        if reference is None:
+            reference = gradient
         yield name, trial
 
 
 def _try_step(training: Training, half: bool, reference: Tensor | None, budget_s: float) -> tuple[StepTrial, Tensor]:
-    network, size = training.network, training.batches.size
+    network = training.network
+    size = training.batches.size
     device = network.status_scale.device
     _start_afresh(device)
-    batch = training.on_before_batch_transfer(default_convert(training.batches[0]), 0)
-    batch = training.transfer_batch_to_device(batch, device, 0)
+    batch = training.transfer_batch_to_device(training.batches[0], device, 0)
 
     def step() -> float:
         network.zero_grad()
@@ -124,7 +126,9 @@ def _try_step(training: Training, half: bool, reference: Tensor | None, budget_s
 
     loss = step()
     gradient = torch.cat([part.grad.flatten().cpu() for part in network.encoder.parameters() if part.grad is not None])
-    cosine = functional.cosine_similarity(gradient.double(), (gradient if reference is None else reference).double(), 0)
+    if reference is None:
+        reference = gradient
+    cosine = functional.cosine_similarity(gradient.double(), reference.double(), 0)
     rate = size / median_seconds(step, budget_s)
     peak_gib = torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else None
     return StepTrial(size, loss, cosine.item(), rate, peak_gib), gradient
@@ -160,15 +164,16 @@ def try_training(store: SceneStore, settings: Settings, device: str, folder: Pat
     settings = replace(settings, preset=replace(settings.preset, steps=steps, checks=1))
     interrupter = _Interrupter(step=1)
 
-    def run() -> dict[str, Any]:
+    def run() -> RunRecord:
         kind = device.partition(":")[0]
         return train(store, folder, settings, ["none"], loggers=[interrupter], device=kind, use_cache=False)
 
+    stopped = False
     try:
-        record, stopped = run(), False
+        record = run()
     except Stopped:
         stopped = True
-    if stopped:  # Outside the handler, whose traceback holds the first run's memory.
+    if stopped:  # This stands outside the handler, whose traceback holds the first run's memory.
         gc.collect()
         record = run()
     resumed = stopped and interrupter.steps == list(range(1, steps + 1))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from world4scorer.settings import Preset
+from world4scorer.settings.presets import NetworkSettings
 
 
 class Attention(nn.Module):
@@ -21,40 +21,58 @@ class Attention(nn.Module):
         nn.init.zeros_(self.out_proj.bias)
 
     def forward(self, x: Tensor, context: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
-        if context is None:
-            parts = functional.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, dim=-1)
-        else:
-            sizes = [x.shape[-1], 2 * x.shape[-1]]
-            matrices, biases = self.in_proj_weight.split(sizes), self.in_proj_bias.split(sizes)
-            keys, values = functional.linear(context, matrices[1], biases[1]).chunk(2, dim=-1)
-            parts = (functional.linear(x, matrices[0], biases[0]), keys, values)
-        queries, keys, values = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        """`x` attends to `context`, or without one to itself. `mask` is added to the attention's logits."""
+        queries, keys, values = (
+            part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in self._project(x, context)
+        )
         # At these lengths (under 100) plain products beat the fused kernel, several times over on a CPU.
-        weights = queries * queries.shape[-1] ** -0.5 @ keys.mT
-        mixed = (weights if mask is None else weights + mask.to(weights.dtype)).softmax(dim=-1) @ values
+        logits = queries * queries.shape[-1] ** -0.5 @ keys.mT
+        if mask is not None:
+            logits = logits + mask.to(logits.dtype)
+        mixed = logits.softmax(dim=-1) @ values
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
+
+    def _project(self, x: Tensor, context: Tensor | None) -> tuple[Tensor, ...]:
+        """Queries, keys and values."""
+        if context is None:
+            return functional.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, dim=-1)
+        sizes = [x.shape[-1], 2 * x.shape[-1]]
+        query_weight, context_weight = self.in_proj_weight.split(sizes)
+        query_bias, context_bias = self.in_proj_bias.split(sizes)
+        keys, values = functional.linear(context, context_weight, context_bias).chunk(2, dim=-1)
+        return functional.linear(x, query_weight, query_bias), keys, values
 
 
 class DecoderBlock(nn.Module):
-    """Queries attend to each other, unless they are `independent`, and then to the scene tokens."""
+    """Queries attend to each other, then to the scene tokens, and then pass through an MLP."""
 
-    def __init__(self, preset: Preset, independent: bool = False) -> None:
+    def __init__(self, sizes: NetworkSettings) -> None:
         super().__init__()
-        width, self.independent = preset.width, independent
-        if not independent:
-            self.self_norm, self.self_attention = nn.LayerNorm(width), Attention(width)
-        self.query_norm, self.scene_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.cross_attention, self.mlp_norm = Attention(width), nn.LayerNorm(width)
-        self.fc1, self.fc2 = nn.Linear(width, preset.hidden), nn.Linear(preset.hidden, width)
-        self.dropout, self.drop_path = nn.Dropout(preset.dropout), preset.drop_path
+        self.add_self_attention(sizes.width)
+        self.query_norm = nn.LayerNorm(sizes.width)
+        self.scene_norm = nn.LayerNorm(sizes.width)
+        self.cross_attention = Attention(sizes.width)
+        self.mlp_norm = nn.LayerNorm(sizes.width)
+        self.fc1 = nn.Linear(sizes.width, sizes.hidden)
+        self.fc2 = nn.Linear(sizes.hidden, sizes.width)
+        self.dropout = nn.Dropout(sizes.dropout)
+        self.drop_path = sizes.drop_path
 
-    def forward(self, x: Tensor, scene: Tensor, mask: Tensor | None = None) -> Tensor:
-        if not self.independent:
-            x = x + self._branch(self.self_attention(self.self_norm(x), mask=mask))
-        x = x + self._branch(self.cross_attention(self.query_norm(x), self.scene_norm(scene)))
-        return x + self._branch(self.fc2(self.dropout(functional.gelu(self.fc1(self.mlp_norm(x))))))
+    def add_self_attention(self, width: int) -> None:
+        self.self_norm = nn.LayerNorm(width)
+        self.self_attention = Attention(width)
 
-    def _branch(self, update: Tensor) -> Tensor:
+    def forward(self, x: Tensor, scene_tokens: Tensor, mask: Tensor | None = None) -> Tensor:
+        x = self.attend_to_each_other(x, mask)
+        x = x + self._drop(self.cross_attention(self.query_norm(x), self.scene_norm(scene_tokens)))
+        hidden = self.dropout(functional.gelu(self.fc1(self.mlp_norm(x))))
+        return x + self._drop(self.fc2(hidden))
+
+    def attend_to_each_other(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        return x + self._drop(self.self_attention(self.self_norm(x), mask=mask))
+
+    def _drop(self, update: Tensor) -> Tensor:
+        """Dropout, and then stochastic depth, which drops a sample's whole update."""
         update = self.dropout(update)
         if self.training and self.drop_path:
             return update * functional.dropout(update.new_ones(len(update), 1, 1), self.drop_path)

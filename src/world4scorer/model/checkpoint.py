@@ -12,10 +12,7 @@ from torch import Tensor, nn
 
 from world4scorer.errors import InputError
 from world4scorer.jobs.files import atomic
-from world4scorer.model.network import World4Scorer
-from world4scorer.model.precision import device_for
 from world4scorer.scene.tables import checksum
-from world4scorer.settings import Settings
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
@@ -38,18 +35,14 @@ def load_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
-    return f"{checksum(tensors[name].flatten().view(torch.uint8).numpy() for name in sorted(tensors)):08x}"
+    contents = (tensors[name].flatten().view(torch.uint8).numpy() for name in sorted(tensors))
+    return f"{checksum(contents):08x}"
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path, prefix: str = "") -> None:
+    """The tensors whose names begin with `prefix` must be exactly the network's. `path` is named if they are not."""
+    chosen = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
     try:
-        network.load_state_dict({name[len(prefix) :]: weights[name] for name in weights if name.startswith(prefix)})
+        network.load_state_dict(chosen)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the run's settings: {str(error)[:400]}") from error
-
-
-def load_network(settings: Settings, path: Path, device: str | None = None, exact: bool = False) -> World4Scorer:
-    """Ready for inference. `exact` keeps the encoder in float32 and uncompiled."""
-    network, device = World4Scorer(settings), device or device_for(settings.preset)
-    load_weights(network, load_tensors(path), path)
-    return network.to(device).for_inference(exact)

@@ -13,20 +13,30 @@ from world4scorer.jobs.files import atomic
 from world4scorer.model.network import World4Scorer
 from world4scorer.scene.observation import CAMERAS
 
-INPUTS, OUTPUTS = ("images", "status"), ("candidates", "logits", "states")
+INPUTS = ("images", "status")
+OUTPUTS = ("candidates", "logits", "states")
 
 
 def export_network(network: World4Scorer, metadata: dict[str, str], path: Path) -> None:
     """The graph takes one frame, in float32: uint8 images (1, camera, height, width, 3) and the status."""
     preset = network.preset
-    shape = (1, 1) if preset.encoder == "none" else preset.input_shape
-    example = torch.zeros(1, len(CAMERAS), *shape, 3, dtype=torch.uint8), torch.zeros(1, len(network.status_scale))
+    shape = preset.input_shape if preset.encoder_kind.has_cameras else (1, 1)
+    images = torch.zeros(1, len(CAMERAS), *shape, 3, dtype=torch.uint8)
+    status = torch.zeros(1, len(network.status_scale))
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with atomic(path) as temporary, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        names = {"input_names": list(INPUTS), "output_names": list(OUTPUTS)}
-        torch.onnx.export(network, example, temporary, dynamo=True, external_data=False, verbose=False, **names)  # type: ignore[arg-type]
+        torch.onnx.export(
+            network,
+            (images, status),
+            temporary,
+            input_names=list(INPUTS),
+            output_names=list(OUTPUTS),
+            dynamo=True,
+            external_data=False,
+            verbose=False,
+        )
         model = onnx.load(temporary)
         for node in model.graph.node:  # These hold the exporting machine's file paths.
             del node.metadata_props[:]

@@ -15,14 +15,16 @@ from world4scorer.formats.torch_files import read_state_dict
 
 def read_foreign(path: Path, renames: Sequence[tuple[str, str]]) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors, and the file's own name for each. `renames` are regular expressions, applied in order."""
-    weights, theirs = {}, dict[str, str]()
+    weights: dict[str, Tensor] = {}
+    theirs: dict[str, str] = {}
     for name, array in read_state_dict(path).items():
         ours = name
         for pattern, replacement in renames:
             ours = re.sub(pattern, replacement, ours)
         if ours in weights:
             raise InputError(f"{path} holds both {theirs[ours]} and {name}.")
-        weights[ours], theirs[ours] = torch.from_numpy(array), name
+        weights[ours] = torch.from_numpy(array)
+        theirs[ours] = name
     return weights, theirs
 
 
@@ -38,5 +40,5 @@ def require_fit(
         elif not tensor.isfinite().all():
             faults.append(f"has values in {theirs[name]} that are not finite")
     if faults:
-        more = f"; and {len(faults) - 5} more" * (len(faults) > 5)
+        more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
         raise InputError(f"{complaint}: it {'; '.join(faults[:5])}{more}.")

@@ -21,7 +21,7 @@ def best_device() -> str:
 def device_for(preset: Preset) -> str:
     """As `best_device`, but the ViT also uses Apple's GPU. The small encoders are too small to gain from it."""
     device = best_device()
-    if device == "cpu" and preset.encoder == "dinov2" and torch.backends.mps.is_available():
+    if device == "cpu" and preset.encoder_kind.is_large and torch.backends.mps.is_available():
         return "mps"
     return device
 
@@ -35,8 +35,10 @@ def half_type(device: str) -> torch.dtype | None:
 
 
 def has_bfloat16(device: str) -> bool:
-    """Older GPUs would emulate it."""
-    return torch.cuda.get_device_capability(device)[0] >= 8 if device.startswith("cuda") else bool(half_type(device))
+    """Whether the device computes in bfloat16 itself. Older GPUs would emulate it."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return half_type(device) is not None
 
 
 def half_precision(device: str, wanted: bool = True) -> AbstractContextManager[Any]:

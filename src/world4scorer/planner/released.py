@@ -8,13 +8,13 @@ from pathlib import Path
 from world4scorer.formats.navsim_results import COLUMNS
 from world4scorer.model.checkpoint import save_tensors
 from world4scorer.model.foreign_weights import read_foreign, require_fit
-from world4scorer.model.network import World4Scorer
-from world4scorer.planner.run_files import WEIGHTS, write_run
+from world4scorer.planner.networks import make_network
+from world4scorer.planner.run_files import WEIGHTS, RunData, new_run, write_run
 from world4scorer.planner.run_folder import open_run
 from world4scorer.settings import Settings
 
 RELEASED_SHA256 = "22604f83dda8a2bd2dd05356fca8457f0c7dc78439f47db396e5c85d74971a44"
-# Their names to ours, applied in order.
+# These turn the authors' tensor names into ours, and are applied in order.
 _RENAMES = (
     (r"^agent\._drivor_model\.", ""),
     (r"^scene_embeds$", "encoder.scene_tokens"),
@@ -40,12 +40,13 @@ _RENAMES = (
 def import_checkpoint(path: Path, folder: Path, settings: Settings, overwrite: bool = False) -> bool:
     """Every tensor must be there, with its shape, and no other. Returns whether the file is the released one."""
     weights, theirs = read_foreign(path, _RENAMES)
-    expected = World4Scorer(settings).state_dict()
+    expected = make_network(settings).state_dict()
     require_fit(weights, theirs, expected, f"{path} does not fit preset {settings.preset.name}")
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    data = {"source": {"kind": "imported checkpoint", "sha256": digest}, "training_logs": [], "validation_logs": []}
-    record = {"settings": settings.to_json(), "data": data, "finished": False, "losses": [], "validation": []}
+    source = {"kind": "imported checkpoint", "sha256": digest}
+    record = new_run(settings, RunData(source=source, training_logs=[], validation_logs=[]))
     with open_run(folder, record, overwrite, inputs=[path]):
         save_tensors(folder / WEIGHTS, weights)
-        write_run(folder, {**record, "finished": True})
+        record["finished"] = True
+        write_run(folder, record)
     return digest == RELEASED_SHA256

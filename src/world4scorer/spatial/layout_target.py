@@ -1,4 +1,4 @@
-"""The layout that recipe `spatial` learns to predict: road, route and road users on the fan, now and in the future."""
+"""The layout that recipe `spatial` learns to predict: the road, the route and the road users, now and later."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from world4scorer.scene.frames import ego_from_world, world_from_ego
 from world4scorer.scene.grid import holds, locate
 from world4scorer.scene.map import CARPARK, Map
 from world4scorer.scene.scene import Scene
-from world4scorer.spatial.fan import (
+from world4scorer.spatial.bev import (
     APEX_M,
     DRIVABLE,
     FAR_M,
@@ -19,29 +19,34 @@ from world4scorer.spatial.fan import (
     OCCUPANCY_FRAMES,
     OCCUPIED,
     ROUTE,
-    fan_points,
+    cell_centres,
 )
 
-_SHAPE = fan_points().shape[:2]
-_POINTS = fan_points().reshape(-1, 2)
+_SHAPE = cell_centres().shape[:2]
+_POINTS = cell_centres().reshape(-1, 2)
 # Things are blurred by about half a cell, so that none falls between two centres.
 _BLUR_M = 0.6 + 0.03 * np.hypot(_POINTS[:, 0] - APEX_M, _POINTS[:, 1])
 
 
 def layout_target(scene: Scene) -> np.ndarray:
     """uint8 (LAYOUT_CHANNELS, 3 x BEARINGS, RANGES), where 255 means there."""
-    pose, layout = scene.pose, np.zeros((LAYOUT_CHANNELS, len(_POINTS)), np.uint8)
-    _mark_road(scene.map, world_from_ego(_POINTS, pose), layout[DRIVABLE])
-    line = ego_from_world(scene.centerline()[:, :2], pose)
-    line = np.concatenate([line[::3], line[-1:]])
-    dx, dy = np.diff(line, axis=0).T
-    pieces = np.column_stack([(line[1:] + line[:-1]) / 2, np.arctan2(dy, dx), np.hypot(dx, dy), np.zeros(len(dx))])
-    _mark_boxes(pieces, _POINTS, _BLUR_M, layout[ROUTE])
+    layout = np.zeros((LAYOUT_CHANNELS, len(_POINTS)), np.uint8)
+    _mark_road(scene.map, world_from_ego(_POINTS, scene.pose), layout[DRIVABLE])
+    _mark_boxes(_route_boxes(scene), _POINTS, _BLUR_M, layout[ROUTE])
     for channel, ahead in enumerate(OCCUPANCY_FRAMES, OCCUPIED):
         boxes = scene.boxes(ahead)
-        rows = np.column_stack([ego_from_world(boxes["pose"], pose), boxes["length_m"], boxes["width_m"]])
+        rows = np.column_stack([ego_from_world(boxes["pose"], scene.pose), boxes["length_m"], boxes["width_m"]])
         _mark_boxes(rows, _POINTS, _BLUR_M, layout[channel])
     return layout.reshape(LAYOUT_CHANNELS, *_SHAPE)
+
+
+def _route_boxes(scene: Scene) -> np.ndarray:
+    """The centre line as a chain of boxes without width, each three vertices long."""
+    line = ego_from_world(scene.centerline()[:, :2], scene.pose)
+    line = np.concatenate([line[::3], line[-1:]])
+    centres = (line[1:] + line[:-1]) / 2
+    dx, dy = np.diff(line, axis=0).T
+    return np.column_stack([centres, np.arctan2(dy, dx), np.hypot(dx, dy), np.zeros(len(dx))])
 
 
 @kernel

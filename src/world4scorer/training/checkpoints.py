@@ -16,11 +16,12 @@ from pytorch_lightning.loggers import Logger
 
 from world4scorer.jobs.progress import note, progress_bar
 from world4scorer.model.checkpoint import load_tensors, load_weights, save_tensors
-from world4scorer.planner.run_files import RESUME, WEIGHTS, write_run
+from world4scorer.planner.run_files import RESUME, WEIGHTS, RunRecord, ValidationPoint, Waiting, write_run
 from world4scorer.training.module import Training
 from world4scorer.training.optimiser import optimiser_tensors, restore_optimiser
 from world4scorer.training.ranks import from_all
 from world4scorer.training.signals import on_stop_signals
+from world4scorer.training.validation import validation_pdms
 
 SAVE_EVERY_S = 600.0
 _CURVE_POINTS = 100
@@ -28,7 +29,7 @@ UNTIMED_STEPS = 3  # They compile, and use up the batches that were loaded meanw
 _FIRST_PACE_STEPS = 50  # Soon enough to cancel a job that starves its GPU.
 
 
-def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
+def restore(training: Training, folder: Path, record: RunRecord) -> None:
     """Return the network, the optimiser and the curves to the last saved step."""
     if (folder / RESUME).exists():
         tensors = load_tensors(folder / RESUME)
@@ -40,18 +41,23 @@ def restore(training: Training, folder: Path, record: dict[str, Any]) -> None:
             if name.startswith("scaler."):
                 training.scaler_state[name.removeprefix("scaler.")] = value.item()
         note(f"Resuming {folder} at step {training.first_step:,}.")
-    for curve in ("losses", "validation"):
-        record[curve] = [point for point in record[curve] if point["step"] <= training.first_step]
+    record["losses"] = [point for point in record["losses"] if point["step"] <= training.first_step]
+    record["validation"] = [point for point in record["validation"] if point["step"] <= training.first_step]
 
 
-class Keeper(Callback):
+class Checkpointer(Callback):
     """The planner's weights are the best validated so far or, with `keep_last` or no validation logs, the latest."""
 
-    def __init__(self, training: Training, folder: Path, record: dict[str, Any], loggers: Sequence[Logger]) -> None:
-        self._training, self._folder, self._record = training, folder, record
-        self._first, self._loggers = training.rank == 0, loggers  # Only the first process writes.
-        steps, self.step = training.steps, training.first_step
-        self._checks = set(np.linspace(0, steps, min(training.preset.checks, steps) + 1).round().astype(int).tolist())
+    def __init__(self, training: Training, folder: Path, record: RunRecord, loggers: Sequence[Logger]) -> None:
+        self._training = training
+        self._folder = folder
+        self._record = record
+        self._loggers = loggers
+        self._first = training.rank == 0  # Only the first process writes.
+        self.step = training.first_step
+        steps = training.steps
+        evenly_spaced = np.linspace(0, steps, min(training.preset.checks, steps) + 1)
+        self._checks = set(evenly_spaced.round().astype(int).tolist())
         self._bar = progress_bar(desc=f"Training {folder.name}", total=steps, initial=self.step, smoothing=0.02)
         self._saved_at = time.perf_counter()
         self._stop_asked = threading.Event()
@@ -61,7 +67,7 @@ class Keeper(Callback):
         self._trainer = trainer
         if self._training.scaler_state and trainer.precision_plugin.state_dict():
             trainer.precision_plugin.load_state_dict(self._training.scaler_state)
-        # Not sooner, since Lightning sets a handler of its own, which talks to the other processes in mid-step.
+        # Ours must replace the handler that Lightning has just set, which talks to the other processes in mid-step.
         self._handlers.enter_context(on_stop_signals(self._stop_asked.set))
 
     def on_train_batch_end(self, _trainer: Any, _module: Any, _outputs: Any, _batch: Any, index: int) -> None:
@@ -69,12 +75,14 @@ class Keeper(Callback):
         training.stopwatch.lap("work")
         if (index + 1) % training.accumulation:
             return
-        step = self.step = training.first_step + (index + 1) // training.accumulation
+        step = training.first_step + (index + 1) // training.accumulation
+        self.step = step
         self._bar.update()
-        stopping = self._trainer.should_stop = any(from_all(self._stop_asked.is_set()))
+        stopping = any(from_all(self._stop_asked.is_set()))
+        self._trainer.should_stop = stopping
         self._time_step(report=stopping or step in self._checks)
-        if step % max(training.steps // _CURVE_POINTS, 1) == 0 and (means := training.mean_losses()):
-            self._log("losses", step, means)
+        if step % max(training.steps // _CURVE_POINTS, 1) == 0:
+            self._record_losses(step)
         if step in self._checks:
             self._check(step)
         if step in self._checks or stopping or time.perf_counter() - self._saved_at > SAVE_EVERY_S:
@@ -94,8 +102,12 @@ class Keeper(Callback):
         for logger in self._loggers:
             logger.finalize("success" if self.step == self._training.steps else "failed")
 
+    def _record_losses(self, step: int) -> None:
+        if means := self._training.mean_losses():
+            self._record["losses"].append({"step": step, **means})
+            self._log("losses", step, means)
+
     def _log(self, curve: str, step: int, values: dict[str, float]) -> None:
-        self._record[curve].append({"step": step, **values})
         for logger in self._loggers:
             logger.log_metrics({f"{curve}/{name}": value for name, value in values.items()}, step)
 
@@ -108,22 +120,26 @@ class Keeper(Callback):
             training.stopwatch.read()
         elif report or steps == _FIRST_PACE_STEPS:
             paces = from_all(training.stopwatch.read())
-            rate = self._record["samples_per_s"] = min(pace.samples_per_s for pace in paces)
-            labels, data = max(pace.labels for pace in paces), max(pace.data for pace in paces)
-            self._record["waiting"] = {"labels": labels, "data": data}
+            rate = min(pace.samples_per_s for pace in paces)
+            labels = max(pace.labels for pace in paces)
+            data = max(pace.data for pace in paces)
+            self._record["samples_per_s"] = rate
+            self._record["waiting"] = Waiting(labels=labels, data=data)
             skipped = f"; {training.skipped_steps} steps skipped as not finite" if training.skipped_steps else ""
             waits = f"{labels:.0%} waiting for labels, {data:.0%} for data"
             note(f"Step {self.step:,}: {rate:,.1f} samples/s; {waits}{skipped}.")
 
     def _check(self, step: int) -> None:
-        training, record = self._training, self._record
-        pdms = training.validation_pdms()
+        training = self._training
+        record = self._record
+        pdms = validation_pdms(training)
         if not self._first:
             return
         if pdms is None or training.recipe.keep_last or all(pdms >= point["pdms"] for point in record["validation"]):
             save_tensors(self._folder / WEIGHTS, training.network.state_dict())
             record["chosen_step"] = step
         if pdms is not None:
+            record["validation"].append(ValidationPoint(step=step, pdms=pdms))
             self._log("validation", step, {"pdms": pdms})
             note(f"Step {step:,}: validation PDMS {pdms:.1f}.")
 

@@ -16,11 +16,11 @@ from torch.utils.data import DataLoader
 
 from world4scorer.errors import InputError
 from world4scorer.jobs.cluster import place
-from world4scorer.model.network import World4Scorer
-from world4scorer.planner.run_files import RESUME
+from world4scorer.planner.networks import make_network
+from world4scorer.planner.run_files import RESUME, RunRecord
 from world4scorer.planner.run_folder import CACHE, CURVES
 from world4scorer.training.batches import Batches
-from world4scorer.training.checkpoints import Keeper, restore
+from world4scorer.training.checkpoints import Checkpointer, restore
 from world4scorer.training.examples import Examples
 from world4scorer.training.hardware import PREFETCH, Hardware, out_of_memory
 from world4scorer.training.module import Training
@@ -50,40 +50,49 @@ class _TimedLoader(DataLoader):
             yield batch
 
 
+def _make_loader(training: Training, hardware: Hardware, shield: LoaderShield) -> _TimedLoader:
+    workers: dict[str, Any] = {}
+    if not training.examples.cached:
+        # Lightning shuts down only persistent workers.
+        workers = {"num_workers": hardware.loaders, "prefetch_factor": PREFETCH, "persistent_workers": True}
+    loader = _TimedLoader(
+        training.batches,
+        batch_size=None,
+        sampler=training.remaining_batches(),
+        pin_memory=hardware.device.startswith("cuda"),
+        worker_init_fn=shield,
+        **workers,
+    )
+    loader.stopwatch = training.stopwatch
+    return loader
+
+
 def fit(
     examples: Examples,
     hardware: Hardware,
     folder: Path,
-    record: dict[str, Any],
+    record: RunRecord,
     threads: int | None,
     loggers: Sequence[Logger],
     start: Path | None,
 ) -> None:
     """Train from the folder's last saved step to the record's last, and keep the record up to date."""
-    preset, on_gpu = examples.settings.preset, hardware.device.startswith("cuda")
+    preset = examples.settings.preset
+    on_gpu = hardware.device.startswith("cuda")
+    has_weights = start is not None or (folder / RESUME).exists()
     torch.manual_seed(preset.seed)
-    network = World4Scorer(examples.settings, preset.pretrained and not (start or (folder / RESUME).exists()))
+    network = make_network(examples.settings, pretrained=preset.pretrained and not has_weights)
     if start:
         warm_start(network, start)
     batches = Batches(examples, hardware.device_batch)
     training = Training(network.to(hardware.device), batches, record["steps"], threads)
     restore(training, folder, record)
-    if not (remaining := training.remaining_batches()):
+    if not training.remaining_batches():
         return
     if on_gpu and preset.compile:
         network.compile_encoder()
     shield = LoaderShield()
-    # Lightning shuts down only persistent workers.
-    workers: dict[str, Any] = {"num_workers": hardware.loaders, "prefetch_factor": PREFETCH, "persistent_workers": True}
-    loader = _TimedLoader(
-        batches,
-        None,
-        sampler=remaining,
-        pin_memory=on_gpu,
-        worker_init_fn=shield,
-        **({} if examples.cached else workers),
-    )
-    loader.stopwatch = training.stopwatch
+    loader = _make_loader(training, hardware, shield)
     loggers = [TensorBoardLogger(folder, CURVES, ""), *loggers] if place().rank == 0 else []
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -91,13 +100,13 @@ def fit(
         torch.set_num_threads(threads)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=".*lightning")
-        keeper = Keeper(training, folder, record, loggers)
+        checkpointer = Checkpointer(training, folder, record, loggers)
         trainer = Trainer(
             precision=_PRECISIONS[hardware.precision],
             max_epochs=1,
             gradient_clip_val=preset.clip_gradient or None,
             accumulate_grad_batches=training.accumulation,
-            callbacks=[keeper],
+            callbacks=[checkpointer],
             barebones=True,
             # Under SLURM, Lightning resumes from any hpc_ckpt_*.ckpt in this folder, by default the working one.
             default_root_dir=folder / CACHE,
@@ -111,6 +120,6 @@ def fit(
             raise out_of_memory(hardware) from error
         finally:
             shield.lower()
-            keeper.close()
-    if keeper.step < training.steps:  # Before 2.4, Lightning also returns quietly from Ctrl-C.
-        raise Stopped(f"Training was stopped at step {keeper.step:,}. Run the same command to resume it.")
+            checkpointer.close()
+    if checkpointer.step < training.steps:  # Before 2.4, Lightning also returns quietly from Ctrl-C.
+        raise Stopped(f"Training was stopped at step {checkpointer.step:,}. Run the same command to resume it.")

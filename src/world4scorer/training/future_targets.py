@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,9 @@ class FutureTargets:
 
     def __init__(self, data: TrainingData, settings: Settings, folder: Path, device: str) -> None:
         preset, recipe = settings.preset, settings.recipe
-        self._store, self._tokens, self._ahead = data.store, data.tokens, recipe.future_frames
+        self._store = data.store
+        self._tokens = data.tokens
+        self._ahead = recipe.future_frames
         self.present = np.array(data.has_later_view)
         self._teacher: Teacher | None = None
         self._targets: np.ndarray | None = None
@@ -34,18 +35,22 @@ class FutureTargets:
         if self._teacher and preset.teacher == "dinov2":
             # A network needs the GPU, or all the cores, so it cannot run in the loader. Its targets are made first.
             key = digest(data.digests, self.present.tolist(), preset.teacher_size, self._ahead)
-            folder, count = folder / f"future-{key[:8]}", len(data.tokens)
-            made = fill_arrays(folder, key, count, self._teach, "Future targets", _CHUNK, load=self._load)
-            self._targets, self._teacher = made["future"], None
+            cache = folder / f"future-{key[:8]}"
+            arrays = fill_arrays(cache, key, len(data.tokens), self._teach, "Future targets", _CHUNK, load=self._load)
+            self._targets = arrays["future"]
+            self._teacher = None
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self._teach(self._load(rows))["future"] if self._targets is None else self._targets[rows]
+        if self._targets is None:
+            return self._teach(self._load(rows))["future"]
+        return self._targets[rows]
 
-    def _load(self, rows: Any) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _load(self, rows: range | np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Which of the rows have a target, and the images of those."""
         present = self.present[rows]
         scenes = [self._store[self._tokens[row]] for row in np.asarray(rows)[present]]
-        return present, self._teacher.load(scenes, self._ahead) if self._teacher else []
+        images = self._teacher.load(scenes, self._ahead) if self._teacher else []
+        return present, images
 
     def _teach(self, loaded: tuple[np.ndarray, list[np.ndarray]]) -> dict[str, np.ndarray]:
         present, images = loaded
@@ -58,12 +63,14 @@ class FutureTargets:
 def _read_file(path: Path, data: TrainingData) -> tuple[np.ndarray, np.ndarray]:
     """The authors' file is a torch dictionary from each token to its target. Returns the targets and `present`."""
     by_token = read_state_dict(path)
-    targets, present = np.zeros((len(data.tokens), TARGET_WIDTH), np.float16), np.zeros(len(data.tokens), bool)
+    targets = np.zeros((len(data.tokens), TARGET_WIDTH), np.float16)
+    present = np.zeros(len(data.tokens), bool)
     for row, token in enumerate(data.tokens[: data.training]):
         if token in by_token:
             if by_token[token].shape != (TARGET_WIDTH,):
                 raise InputError(f"{path} has a target of shape {by_token[token].shape} for {token}; expected (384,).")
-            targets[row], present[row] = by_token[token], True
+            targets[row] = by_token[token]
+            present[row] = True
     if not present.any():
         raise InputError(f"{path} has no target for any training scene of {data.store.path}.")
     if not np.isfinite(targets).all():

@@ -18,7 +18,7 @@ from world4scorer.model.precision import device_for, half_type
 from world4scorer.scene.observation import CAMERAS
 from world4scorer.settings import Preset
 from world4scorer.training.memory import step_bytes
-from world4scorer.training.ranks import from_all
+from world4scorer.training.ranks import from_all, processes_per_machine
 
 SHARED_MEMORY = Path("/dev/shm")
 PREFETCH = 2  # Batches that each loader process keeps ready.
@@ -79,7 +79,8 @@ def why_no_gpu() -> str:
 
 def fit_hardware(preset: Preset, device: str) -> Hardware:
     """Every process must call this, since the smallest GPU decides the device batch of all."""
-    processes, on_gpu = place().size, device.startswith("cuda")
+    processes = place().size
+    on_gpu = device.startswith("cuda")
     if preset.batch % processes:
         raise InputError(f"The batch of {preset.batch} does not divide among {processes} processes. Change either.")
     share = preset.batch // processes
@@ -89,12 +90,12 @@ def fit_hardware(preset: Preset, device: str) -> Hardware:
         # One sample is always tried, since compiled blocks need less than the estimate.
         sizes = [size for size in sizes if size == 1 or step_bytes(preset, size) <= usable]
     half = half_type(device) if preset.mixed_precision else None
-    cores = _own_cores()
+    cores = _share_of_cores()
     return Hardware(
         device=device,
         name=torch.cuda.get_device_name(device) if on_gpu else device.upper(),
         processes=processes,
-        processes_here=max(from_all(place().local_rank)) + 1,
+        processes_here=processes_per_machine(),
         precision=str(half or torch.float32).removeprefix("torch."),
         device_batch=max(sizes),
         cores=cores,
@@ -102,10 +103,12 @@ def fit_hardware(preset: Preset, device: str) -> Hardware:
     )
 
 
-def _own_cores() -> int:
+def _share_of_cores() -> int:
     """SLURM binds each task to cores of its own. Under torchrun all of a machine's processes share the same ones."""
-    allowed = platform.node(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    return max(usable_cores() // from_all(allowed).count(allowed), 1)
+    affinity = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    cores = (platform.node(), affinity)
+    sharers = from_all(cores).count(cores)
+    return max(usable_cores() // sharers, 1)
 
 
 def _free_bytes(device: str) -> int:
@@ -118,7 +121,10 @@ def shared_memory_fault(preset: Preset, hardware: Hardware) -> str | None:
     """Loader processes hand their batches over in shared memory, and die with a bus error if it is full."""
     batches = hardware.processes_here * (hardware.loaders * PREFETCH + 1)
     needed = batches * hardware.device_batch * len(CAMERAS) * 3 * math.prod(preset.input_shape)
-    if not SHARED_MEMORY.exists() or (free := shutil.disk_usage(SHARED_MEMORY).free) >= needed:
+    if not SHARED_MEMORY.exists():
+        return None
+    free = shutil.disk_usage(SHARED_MEMORY).free
+    if free >= needed:
         return None
     return (
         f"Loading images needs {needed / _GIB:.2f} GiB of {SHARED_MEMORY}, which has {free / _GIB:.2f} GiB free. "

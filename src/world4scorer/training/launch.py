@@ -55,8 +55,10 @@ def launch(arguments: Sequence[str], count: int) -> int:
 def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> int:
     """Until all have ended. When one fails, the others may be waiting for it, so they get only a short while."""
     deadline = float("inf")
-    while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
+    while True:
+        statuses = [rank.poll() for rank in ranks]
+        if None not in statuses or time.monotonic() >= deadline:
+            return int(any(statuses))
         if any(statuses):
             deadline = min(deadline, time.monotonic() + _GRACE_S)
         time.sleep(0.1)
-    return int(any(statuses))

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from world4scorer.settings import Settings
+from world4scorer.settings import Preset
 
 _MOMENTUM = 0.95
 _MUON_LEAST = 32  # Narrower matrices are inputs and outputs, which AdamW suits better.
@@ -50,23 +50,29 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
+def _is_hidden_matrix(name: str, parameter: Tensor) -> bool:
+    return name.endswith("weight") and parameter.ndim > 1 and min(parameter.flatten(1).shape) >= _MUON_LEAST
+
+
 class Optimiser(torch.optim.AdamW):
     """`peak` is each group's highest learning rate. (torch has had a Muon of its own only since 2.9.)"""
 
-    def __init__(self, network: nn.Module, settings: Settings) -> None:
-        preset, recipe = settings.preset, settings.recipe
-        groups: dict[bool, list[Tensor]] = {False: [], True: []}
+    def __init__(self, network: nn.Module, preset: Preset) -> None:
+        for_adamw, for_muon = [], []
         for name, parameter in network.named_parameters():
-            hidden = name.endswith("weight") and parameter.ndim > 1 and min(parameter.flatten(1).shape) >= _MUON_LEAST
-            if parameter.requires_grad:
-                groups[hidden and preset.muon_rate > 0].append(parameter)
-        scale, decay = (
-            math.sqrt(preset.batch / preset.rate_batch) * recipe.rate_factor,
-            max(preset.weight_decay, recipe.least_decay),
-        )
-        rates = {False: preset.learning_rate * scale, True: preset.muon_rate * scale}
-        listed = [{"params": members, "peak": rates[muon], "muon": muon} for muon, members in groups.items() if members]
-        super().__init__(listed, lr=preset.learning_rate, weight_decay=decay, foreach=True)
+            if not parameter.requires_grad:
+                continue
+            if preset.muon_rate > 0 and _is_hidden_matrix(name, parameter):
+                for_muon.append(parameter)
+            else:
+                for_adamw.append(parameter)
+        scale = math.sqrt(preset.batch / preset.rate_batch)
+        groups = [
+            {"params": for_adamw, "peak": preset.learning_rate * scale, "muon": False},
+            {"params": for_muon, "peak": preset.muon_rate * scale, "muon": True},
+        ]
+        groups = [group for group in groups if group["params"]]
+        super().__init__(groups, lr=preset.learning_rate, weight_decay=preset.weight_decay, foreach=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
@@ -81,6 +87,7 @@ class Optimiser(torch.optim.AdamW):
 
     @torch.no_grad()
     def _muon(self, group: dict[str, Any]) -> None:
+        """Each matrix moves against its orthogonalised Nesterov momentum. Those of one shape are done together."""
         by_shape = defaultdict(list)
         for parameter in group["params"]:
             if parameter.grad is not None:
@@ -92,8 +99,8 @@ class Optimiser(torch.optim.AdamW):
                 by_shape[direction.shape].append((parameter, direction))
                 parameter.grad = None  # AdamW then passes it by.
         for shape, members in by_shape.items():
-            rate = group["lr"] * 0.2 * math.sqrt(max(shape))  # Sized like an AdamW update.
-            for (parameter, _), update in zip(members, _orthogonalise(torch.stack([step for _, step in members]))):
-                parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                    update.reshape(parameter.shape), alpha=rate
-                )
+            rate = group["lr"] * 0.2 * math.sqrt(max(shape))  # This gives the update the size of AdamW's.
+            parameters, directions = zip(*members)
+            for parameter, update in zip(parameters, _orthogonalise(torch.stack(directions))):
+                parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                parameter.sub_(update.reshape(parameter.shape), alpha=rate)

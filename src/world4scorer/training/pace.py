@@ -11,8 +11,8 @@ import torch
 
 class Pace(NamedTuple):
     samples_per_s: float
-    labels: float  # The share of the time spent waiting for labels,
-    data: float  # and for data.
+    labels: float  # The share of the time spent waiting for labels.
+    data: float  # The share spent waiting for data.
 
 
 class Stopwatch:

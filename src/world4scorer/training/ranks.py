@@ -34,17 +34,21 @@ def joined(device: str) -> Iterator[None]:
     if size == 1:
         yield
         return
-    environment, on_gpu = _environment(), device.startswith("cuda")
+    environment = _environment()
+    on_gpu = device.startswith("cuda")
     os.environ.update(MASTER_ADDR=environment.main_address, MASTER_PORT=str(environment.main_port))
     if on_gpu:
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if on_gpu else "gloo", None, _PATIENCE, size, rank)
-    if on_gpu and (tasks := max(from_all(place().local_rank)) + 1) > torch.cuda.device_count():
-        raise InputError(
-            f"Each of a machine's {tasks} processes must see as many GPUs. With SLURM, use --gpus-per-node."
-        )
+    if on_gpu:
+        tasks = processes_per_machine()
+        if tasks > torch.cuda.device_count():
+            raise InputError(
+                f"Each of a machine's {tasks} processes must see as many GPUs. With SLURM, use --gpus-per-node."
+            )
     yield
-    # Only after success: it can wait for the others, and a failed process must exit for its launcher to stop them.
+    # Leaving the group can wait for the others, so it is done only after success. A failed process must exit, for its
+    # launcher to stop them.
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
@@ -55,6 +59,11 @@ def from_all(value: T) -> list[T]:
     if len(values) > 1:
         distributed.all_gather_object(values, value)
     return values
+
+
+def processes_per_machine() -> int:
+    """Every process must call this."""
+    return max(from_all(place().local_rank)) + 1
 
 
 def from_first(work: Callable[[], T]) -> T:
@@ -72,10 +81,13 @@ def from_first(work: Callable[[], T]) -> T:
 
 
 def trainer_options(device: str, unused_parameters: bool) -> dict[str, Any]:
-    size, accelerator = place().size, device.partition(":")[0]
-    if size == 1:  # Named, or Lightning would take a SLURM job's reserved tasks for running ones.
+    """Keywords for Lightning's `Trainer`."""
+    size = place().size
+    accelerator = device.partition(":")[0]
+    if size == 1:
+        # Without a named environment, Lightning would take a SLURM job's reserved tasks for running ones.
         return {"accelerator": accelerator, "devices": 1, "plugins": [LightningEnvironment()]}
-    per_machine = max(from_all(place().local_rank)) + 1
+    per_machine = processes_per_machine()
     strategy = DDPStrategy(cluster_environment=_environment(), find_unused_parameters=unused_parameters)
     shape = {"devices": per_machine, "num_nodes": size // per_machine}
     return {"accelerator": accelerator, "strategy": strategy, "use_distributed_sampler": False, **shape}

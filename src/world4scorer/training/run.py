@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from pytorch_lightning.loggers import Logger
@@ -15,7 +14,7 @@ from world4scorer.errors import InputError
 from world4scorer.jobs.cluster import place
 from world4scorer.jobs.progress import note
 from world4scorer.model.encoder import fetch_backbone
-from world4scorer.planner.run_files import weights_digest, write_run
+from world4scorer.planner.run_files import Coverage, RunRecord, new_run, weights_digest, write_run
 from world4scorer.planner.run_folder import CACHE, IMAGE_CHECK, ROUTE_BLIND, has_first_stage, open_run
 from world4scorer.scene.store import SceneStore
 from world4scorer.settings import Settings
@@ -23,6 +22,7 @@ from world4scorer.training.data import TrainingData, choose_data, keep_image_che
 from world4scorer.training.examples import Examples, fit_the_cache
 from world4scorer.training.fit import fit
 from world4scorer.training.hardware import Hardware, choose_device, cores_fault, fit_hardware, shared_memory_fault
+from world4scorer.training.objectives import make_objective
 from world4scorer.training.ranks import from_all, from_first, joined
 from world4scorer.training.start import check_start
 
@@ -42,13 +42,15 @@ def train(
     device: str | None = None,
     teacher_cache: Path | None = None,
     use_cache: bool = True,
-) -> dict[str, Any]:
+) -> RunRecord:
     """Train, resume, or find the run finished. Curves go to TensorBoard and to `loggers`. Returns `run.json`.
 
     `start` is a finished run whose weights to begin with. `device` is "cpu", "cuda" or "mps"; by default, the best.
     Runs that are given the same folder as `teacher_cache` share their future targets.
     Without `use_cache`, even a small set is read by loader processes, as a large one is.
     """
+    settings = replace(settings)  # Settings that were read from a run forget what only that run was trained with.
+    make_objective(settings)  # A recipe without one is refused before any work is done.
     device = choose_device(settings.preset, device)
     with joined(device):
         # What fails quickly comes before the images are checked.
@@ -78,8 +80,8 @@ def _announce(hardware: Hardware, settings: Settings, has_loaders: bool) -> None
 
 def _needs_backbone(settings: Settings, start: Path | None) -> bool:
     preset, recipe = settings.preset, settings.recipe
-    for_encoder = preset.encoder == "dinov2" and preset.pretrained and not start
-    for_teacher = preset.teacher == "dinov2" and recipe.future_weight > 0 and not recipe.future_file
+    for_encoder = preset.encoder_kind.has_backbone and preset.pretrained and not start
+    for_teacher = preset.teacher == "dinov2" and recipe.needs_teacher
     return for_encoder or for_teacher
 
 
@@ -95,11 +97,11 @@ class _Job:
     teacher_cache: Path | None
     use_cache: bool
 
-    def run(self, folder: Path, settings: Settings, start: Path | None, is_stage: bool = False) -> dict[str, Any]:
+    def run(self, folder: Path, settings: Settings, start: Path | None, is_stage: bool = False) -> RunRecord:
         with ExitStack() as stack:
 
-            def hold_folder() -> dict[str, Any]:
-                inputs = [self.data.store.path, *filter(None, [start])]
+            def hold_folder() -> RunRecord:
+                inputs = [self.data.store.path, start] if start else [self.data.store.path]
                 wanted = self._new_record(folder, settings, start)
                 return stack.enter_context(open_run(folder, wanted, self.overwrite, inputs, is_stage))
 
@@ -112,7 +114,8 @@ class _Job:
             if has_first_stage(settings) and not start:
                 start = folder / ROUTE_BLIND
                 note(f"The first of two stages, without the route point, goes in {start}.")
-                self.run(start, replace(settings, recipe=replace(settings.recipe, route_point_m=0.0)), None, True)
+                route_blind = replace(settings, recipe=replace(settings.recipe, route_point_m=0.0))
+                self.run(start, route_blind, start=None, is_stage=True)
                 record["data"]["first_stage"] = from_first(lambda: weights_digest(folder / ROUTE_BLIND))
             self._train(folder, settings, record, start)
             from_all(None)  # Nobody is reading the cache any more.
@@ -121,16 +124,16 @@ class _Job:
                 write_run(folder, record)
         return record
 
-    def _new_record(self, folder: Path, settings: Settings, start: Path | None) -> dict[str, Any]:
+    def _new_record(self, folder: Path, settings: Settings, start: Path | None) -> RunRecord:
         data = self.data.describe()
         if start:
             data["start"], logs = check_start(start, folder, settings)
             data["training_logs"] = sorted({*data["training_logs"], *logs})
-        steps = settings.preset.steps_for(self.data.training)
-        record = {"settings": settings.to_json(), "data": data, "steps": steps, "finished": False}
-        return {**record, "losses": [], "validation": []}
+        record = new_run(settings, data)
+        record["steps"] = settings.preset.steps_for(self.data.training)
+        return record
 
-    def _train(self, folder: Path, settings: Settings, record: dict[str, Any], start: Path | None) -> None:
+    def _train(self, folder: Path, settings: Settings, record: RunRecord, start: Path | None) -> None:
         data = self.data
         if not data.validation:
             checked = "there is no validation"
@@ -143,10 +146,10 @@ class _Job:
         note(f"{data.training:,} scenes train for {record['steps']:,} steps; {checked}.")
         examples = Examples(data, settings, folder / CACHE, self.hardware.device, self.teacher_cache, self.use_cache)
         record["hardware"] = asdict(self.hardware)
-        record["coverage"] = {
-            "future": examples.has_future[: data.training].mean(),
-            "bank": examples.has_bank[: data.training].mean(),
-        }
+        record["coverage"] = Coverage(
+            future=float(examples.has_future[: data.training].mean()),
+            bank=float(examples.has_bank[: data.training].mean()),
+        )
         _note_coverage(settings, **record["coverage"])
         fit(examples, self.hardware, folder, record, self.threads, self.loggers, start)
 

@@ -28,8 +28,10 @@ class Teacher:
     """
 
     def __init__(self, preset: Preset, device: str = "cpu") -> None:
-        self._side, self._device = preset.teacher_size, device
-        self._backbone, self._drawn_size = None, preset.image_size
+        self._side = preset.teacher_size
+        self._device = device
+        self._backbone = None
+        self._drawn_size = preset.image_size
         if preset.teacher == "dinov2":
             self._backbone = make_backbone((self._side, self._side), True).eval().to(device)
             self._drawn_size = (self._side * 16 // 9, self._side)
@@ -58,6 +60,8 @@ class Teacher:
             return self._backbone.forward_features(normalise(squares)).float().mean(dim=1).cpu().numpy()
 
     def _square(self, image: np.ndarray) -> np.ndarray:
+        """The central square, once the shorter side is the teacher's."""
         width, height = (side * self._side // min(image.shape[:2]) for side in image.shape[1::-1])
-        left, top = round((width - self._side) / 2), round((height - self._side) / 2)
+        left = round((width - self._side) / 2)
+        top = round((height - self._side) / 2)
         return resize(image, (width, height))[top : top + self._side, left : left + self._side]
