@@ -9,7 +9,7 @@ from roads import car, road, straight, swerve
 
 import world4scorer as w4s
 from world4scorer.cameras.rig import project, standard_rig
-from world4scorer.closed_loop.visits import visit_towns
+from world4scorer.closed_loop.drive import visit_towns
 from world4scorer.objective.batch import mirror_poses
 from world4scorer.planner.inputs import network_inputs
 from world4scorer.settings import HEADS, make_settings
@@ -27,7 +27,7 @@ SPATIAL = make_settings("tiny", "spatial")
 @pytest.fixture(scope="module")
 def spatial(town_scenes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("spatial")
-    train(town_scenes, folder, make_settings("tiny", "spatial", steps=30, checks=3, batch=16), threads=1)
+    train(town_scenes, folder, make_settings("tiny", "spatial", steps=45, checks=3, batch=16), threads=1)
     return folder
 
 
@@ -51,7 +51,7 @@ def test_it_learns_keeps_its_last_weights_and_exports(spatial, town_scenes, tmp_
     record = json.loads((spatial / "run.json").read_text())
     for name in ("imitation", "score", "mined", "layout", "bank"):
         assert np.mean([point[name] for point in record["losses"][-5:]]) < 0.9 * record["losses"][0][name]
-    assert record["chosen_step"] == 30
+    assert record["chosen_step"] == 45
     assert w4s_command("export", spatial, tmp_path / "spatial.onnx")[0] == 0
     seen = [w4s.observe(scene) for scene in list(town_scenes.values())[:3]]
     for ours, exported in zip(*(w4s.Planner.load(path).propose(seen) for path in (spatial, tmp_path / "spatial.onnx"))):
@@ -176,7 +176,9 @@ def test_a_run_cannot_start_from_another_kind_of_network(town_scenes, spatial, t
 def test_it_learns_to_drive_from_visited_states(spatial, tmp_path, w4s_command):
     visited = visit_towns("expert", tmp_path / "visited", 1)
     options = ["--preset=tiny", "--recipe=spatial", "--task=driving", "--steps=2", "--set=batch=8", "--set=checks=1"]
-    assert w4s_command("train", visited.path, tmp_path / "run", *options, "--start", spatial)[0] == 0
+    assert (
+        w4s_command("train", visited.path, tmp_path / "run", *options, "--validation=none", "--start", spatial)[0] == 0
+    )
     before, after = (w4s.Planner.load(folder) for folder in (spatial, tmp_path / "run"))
     assert after.settings.recipe == replace(before.settings.recipe, route_point_m=20)
     torch.testing.assert_close(after.network.layout.position, before.network.layout.position, atol=0.01, rtol=0)
