@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -40,7 +41,7 @@ class _OptionalData(TypedDict, total=False):
 class RunData(_OptionalData):
     """What a run was trained on."""
 
-    source: dict[str, Any]  # As in its store's `store.json`.
+    source: Mapping[str, Any]  # As in its store's `store.json`.
     training_logs: list[str]  # These include the logs that its start has seen.
     validation_logs: list[str]
 
