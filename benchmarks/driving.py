@@ -21,7 +21,7 @@ from world4scorer.closed_loop.folder import read_drive
 from world4scorer.closed_loop.pilot import Pilot
 from world4scorer.formats.carla import LINCOLN
 from world4scorer.model.precision import torch_threads
-from world4scorer.planner.driver import Aids
+from world4scorer.planner.driver import DriverOptions
 from world4scorer.scene.map import nearest_vertex
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -48,10 +48,12 @@ def path_of(episode, world, step):
 def agreement(run, folder, number):
     episode, planner = Episode("validation", 0, number), w4s.Planner.load(run)
     with episode.world(LINCOLN) as world, torch_threads(1):
-        own, score = path_of(episode, world, Pilot(world, planner, Aids()).step)
+        own, score = path_of(episode, world, Pilot(world, planner, DriverOptions()).step)
     with episode.world(LINCOLN) as world, torch_threads(1):
         world.car.pose[:2] += 1e-3
-        others = {"the town's loop again, 1 mm aside": path_of(episode, world, Pilot(world, planner, Aids()).step)}
+        others = {
+            "the town's loop again, 1 mm aside": path_of(episode, world, Pilot(world, planner, DriverOptions()).step)
+        }
     for noise, what in ((0.0, "the agent, exact GNSS"), (5e-6, "the agent, noisy GNSS")):
         with (
             episode.world(LINCOLN) as world,
@@ -72,7 +74,7 @@ def heedless(routes):
     records = {}
     for episode in (Episode("test", 0, number) for number in range(routes)):
         with episode.world() as world:
-            records[episode.town] = episode.drive(world, Pilot(world, follower(), Aids()).step)[0]
+            records[episode.town] = episode.drive(world, Pilot(world, follower(), DriverOptions()).step)[0]
     print("Following the route at 5 m/s, whatever is in the way:")
     print(driving(summarise(records, dict.fromkeys(records, ""))))
 

@@ -18,10 +18,10 @@ from world4scorer.analysis.geometry import separation
 from world4scorer.analysis.pool import from_evaluation
 from world4scorer.analysis.visualiser import likeness
 from world4scorer.evaluation.evaluate import evaluate
-from world4scorer.model.network import Seen, World4Scorer
+from world4scorer.model.network import EncodedScene, World4Scorer
+from world4scorer.objective.losses import future_loss, score_loss, shuffled
 from world4scorer.planner.run_files import read_run
 from world4scorer.settings import make_settings
-from world4scorer.training.losses import future_loss, score_loss, shuffled
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_the_matrices_are_the_losses_curvatures_at_a_perfect_fit():
     network = World4Scorer(settings).double().eval().requires_grad_(False)
     shapes = ((1, 16, 8), (1, 11), (1, 5, 8, 3), (1, 1, 8, 3))
     tokens, status, *plans = (torch.randn(shape, dtype=torch.float64) for shape in shapes)
-    outputs = jacobians.Outputs(network, Seen(tokens, status), *plans)
+    outputs = jacobians.Outputs(network, EncodedScene(tokens, status), *plans)
     found, (logits, readout) = jacobians.linearise(outputs, settings.recipe), outputs(outputs.start)
 
     def outcome(theta):  # Every head is treated as progress is, so that its label may be soft.

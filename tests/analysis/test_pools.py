@@ -25,7 +25,7 @@ from world4scorer.analysis.taxonomy import classify, taxonomy
 from world4scorer.evaluation.evaluate import evaluate
 from world4scorer.evaluation.results import score_split
 from world4scorer.formats.plan_files import read_plans
-from world4scorer.model.network import Seen
+from world4scorer.model.network import EncodedScene
 from world4scorer.pdm.outcomes import epdms
 from world4scorer.scene.metrics import OUTCOME_ORDER
 
@@ -90,7 +90,7 @@ def test_permuting_two_states_swaps_the_good_plan_for_the_bad(tmp_path):
 
 
 def test_moving_states_moves_their_logits(run):
-    network, states, seen = w4s.Planner.load(run).network, torch.randn(1, 64, 64), Seen(None, torch.rand(1, 11))
+    network, states, seen = w4s.Planner.load(run).network, torch.randn(1, 64, 64), EncodedScene(None, torch.rand(1, 11))
     order = derangements(np.random.default_rng(0), 1, 64)[0]
     torch.testing.assert_close(network.logits(states[:, order], seen), network.logits(states, seen)[:, order])
 

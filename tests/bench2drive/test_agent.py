@@ -12,7 +12,7 @@ from world4scorer.bench2drive.server import write_agent
 from world4scorer.closed_loop.episode import Episode
 from world4scorer.closed_loop.pilot import Pilot
 from world4scorer.formats.carla import LINCOLN
-from world4scorer.planner.driver import Aids
+from world4scorer.planner.driver import DriverOptions
 
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="needs Python 3.8 with carla: `make .venv-carla/installed`")
 LEFT_TURN = Episode("validation", 1, 4)
@@ -38,7 +38,7 @@ def test_a_left_turn_through_the_agent_is_the_towns_own(agent, tmp_path, noise_d
     script = [sys.executable, str(Path(__file__).parents[1] / "scripted.py")]
     agent.write_text(agent.read_text().replace(ascii([sys.executable, "-m", "world4scorer"]), ascii(script)))
     with LEFT_TURN.world(LINCOLN) as world:
-        own = path_of(world, Pilot(world, follower(), Aids()).step, 500)
+        own = path_of(world, Pilot(world, follower(), DriverOptions()).step, 500)
     with LEFT_TURN.world(LINCOLN) as world, through_agent(world, agent, "run", tmp_path, noise_deg) as (step, sensors):
         through = path_of(world, step, 500)
     assert 1.0 < through[-1, 2] - through[0, 2] < 2.2
@@ -55,7 +55,7 @@ def test_a_left_turn_through_the_agent_is_the_towns_own(agent, tmp_path, noise_d
 
 def test_a_run_drives_through_w4s_and_its_death_is_loud(agent, run, tmp_path):
     with LEFT_TURN.world(LINCOLN) as world:
-        own = path_of(world, Pilot(world, w4s.Planner.load(run), Aids()).step, 25)
+        own = path_of(world, Pilot(world, w4s.Planner.load(run), DriverOptions()).step, 25)
     with (
         pytest.raises(ChildProcessError, match="driver ended with status -9"),
         LEFT_TURN.world(LINCOLN) as world,

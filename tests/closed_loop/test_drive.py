@@ -16,7 +16,7 @@ from world4scorer.closed_loop.referee import Referee
 from world4scorer.closed_loop.visits import visit
 from world4scorer.closed_loop.world import DRIVEN
 from world4scorer.planner.controller import STOP, Control
-from world4scorer.planner.driver import Aids
+from world4scorer.planner.driver import DriverOptions
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import PEDESTRIAN
 from world4scorer.settings import make_settings
@@ -176,7 +176,7 @@ def test_a_visited_scene_gives_training_what_the_driver_saw():
 
     planner.network.predict = spy
     with (episode := Episode("train", 0, 4)).world() as world:
-        scenes = visit(episode, world, Pilot(world, planner, Aids()))
+        scenes = visit(episode, world, Pilot(world, planner, DriverOptions()))
     shared = [scene for scene in scenes if scene.ego.time_us in seen]
     assert len(shared) > 10
     assert "left" in {scene.command for scene in shared}

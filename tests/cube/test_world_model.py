@@ -213,7 +213,7 @@ def test_a_score_that_is_not_finite_stops_the_search():
         ('report_seeds=["a"]', "report_seeds"),
         ("tuning_seeds=[42]", "must all differ"),
         ("head=rank", "Did you mean ranking"),
-        ("steps=0", "from 1 up"),
+        ("steps=0", "steps is 0.* >= 1"),
         ("learning_rate=NaN", "learning_rate"),
     ],
 )

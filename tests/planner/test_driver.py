@@ -7,7 +7,7 @@ from scripted import SETTINGS, TIMES_S, arc, follower, travel
 from world4scorer import EgoState, InputError, Vehicle
 from world4scorer.closed_loop.car import Car
 from world4scorer.planner.controller import STOP, Controller
-from world4scorer.planner.driver import Aids, Driver
+from world4scorer.planner.driver import Driver, DriverOptions
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.route_reranking import route_cost
 from world4scorer.scene.frames import world_from_ego
@@ -77,7 +77,8 @@ def test_route_cost_is_free_for_speed_detours_and_standing_but_not_for_a_wrong_t
 
 
 @pytest.mark.parametrize(
-    ("on_route_nc", "aids", "expected"), [(0.99, Aids(), 1), (0.9, Aids(), 0), (0.99, Aids(True, False), 0)]
+    ("on_route_nc", "aids", "expected"),
+    [(0.99, DriverOptions(), 1), (0.9, DriverOptions(), 0), (0.99, DriverOptions(True, False), 0)],
 )
 def test_route_reranking_never_picks_a_likelier_collision(on_route_nc, aids, expected):
     network = Fixed((arc(0.08, travel(8, 8)), 0.99, 0.9), (arc(0, travel(8, 8)), on_route_nc, 0.5))

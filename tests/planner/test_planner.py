@@ -136,7 +136,7 @@ def test_a_damaged_checkpoint_is_named(run, tmp_path):
         ("widht=3", "Did you mean width"),
         ("width=wide", "expected something like 64"),
         ('heads=["lk"]', "no v1 head 'lk'"),
-        ("batch=0", "at least 1"),
+        ("batch=0", "batch is 0.* >= 1"),
     ],
 )
 def test_bad_settings(change, message):

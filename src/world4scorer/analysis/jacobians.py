@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from torch.nn import functional
 from world4scorer.analysis.finding import BLUE, GREY, Claim, Estimator, Finding, Lacking, Row, plot_rows
 from world4scorer.analysis.pool import Pool
 from world4scorer.analysis.probe import Probe, chunks, spread
-from world4scorer.model.network import Seen, World4Scorer
+from world4scorer.model.network import EncodedScene, World4Scorer
 from world4scorer.planner.selection import utility
 from world4scorer.scene.metrics import MULTIPLIERS
 from world4scorer.scene.scene import Scene
@@ -36,9 +37,9 @@ _STEP = 1e-4  # The length of the finite difference's step.
 class Outputs:
     """One scene's logits and unit readout as a function of the chosen parameters, in float64."""
 
-    def __init__(self, network: World4Scorer, seen: Seen, plans: Tensor, logged: Tensor) -> None:
-        self._network, self._seen = network, seen
-        self._inputs = [network.predictor_inputs(seen, poses) for poses in (plans, logged)]
+    def __init__(self, network: World4Scorer, encoded: EncodedScene, plans: Tensor, logged: Tensor) -> None:
+        self._network, self._encoded = network, encoded
+        self._inputs = [network.predictor_inputs(encoded, poses) for poses in (plans, logged)]
         last = len(network.predictor.blocks) - 1
         self._names = ["norm.weight", "norm.bias"]
         if last >= 0:
@@ -49,7 +50,9 @@ class Outputs:
         network = self._network
         changed = dict(zip(self._names, theta.chunk(len(self._names))))
         states, logged = (functional_call(network.predictor, changed, inputs) for inputs in self._inputs)
-        return network.logits(states, self._seen)[0], functional.normalize(network.future_readout(logged[0, 0]), dim=0)
+        return network.logits(states, self._encoded)[0], functional.normalize(
+            network.future_readout(logged[0, 0]), dim=0
+        )
 
 
 class Linearised(NamedTuple):
@@ -88,12 +91,12 @@ def _linearise_scenes(probe: Probe, scenes: Sequence[Scene], recipe: Recipe) -> 
     linearised = []
     matrices = 0.0
     for part in chunks(scenes, "Jacobians"):
-        seen = probe.see(part)
+        encoded = probe.encode(part)
         logged = torch.from_numpy(np.array([scene.human_future()[None, :8] for scene in part]))
-        inputs = (probe.network.generate(seen), logged, *seen)
+        candidates = probe.network.generate(encoded)
         for row in range(len(part)):
-            plans, human, *frame = (x if x is None else x[row : row + 1].cpu().double() for x in inputs)
-            one = linearise(Outputs(network, Seen(*frame), plans, human), recipe)  # type: ignore[arg-type]
+            take = partial(_row_in_float64, row)
+            one = linearise(Outputs(network, encoded.map(take), take(candidates), take(logged)), recipe)
             matrices = matrices + np.array([one.outcome, recipe.future_weight * one.future]) / len(scenes)
             # A scene's matrices are large, and only their mean is needed.
             linearised.append(one._replace(outcome=np.empty(0), future=np.empty(0)))
@@ -158,3 +161,7 @@ def _error(one: Linearised, order: np.ndarray, gradient: np.ndarray, matrix: np.
     up, down = (utility(logits[order[:2]], recipe.heads, recipe.v1_weights) @ (1, -1) for logits in moved)
     measured = (up - down) / 2 * EPSILON / np.sqrt(step @ matrix @ step)
     return float(abs(measured / radius - 1))
+
+
+def _row_in_float64(row: int, tensor: Tensor) -> Tensor:
+    return tensor[row : row + 1].cpu().double()

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from world4scorer.jobs.progress import track
 from world4scorer.jobs.workers import map_in_threads
-from world4scorer.model.checkpoint import load_network
-from world4scorer.model.network import Seen
+from world4scorer.model.network import EncodedScene
 from world4scorer.planner.inputs import network_inputs, observe_for
+from world4scorer.planner.networks import load_network
 from world4scorer.planner.run_files import WEIGHTS, read_run
 from world4scorer.planner.selection import utility
 from world4scorer.scene.scene import Scene
@@ -44,11 +44,11 @@ class Probe:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.network.status_scale.device)
 
-    def see(self, scenes: Sequence[Scene]) -> Seen:
+    def encode(self, scenes: Sequence[Scene]) -> EncodedScene:
         images, status = network_inputs(map_in_threads(partial(observe_for, self.settings), scenes), self.settings)
         return self.network.encode(self.tensor(images), self.tensor(status))
 
-    def utilities(self, seen: Seen, plans: Tensor) -> np.ndarray:
+    def utilities(self, encoded: EncodedScene, plans: Tensor) -> np.ndarray:
         """(scenes, n) with the v1 weights, for plans (scenes, n, 8, 3) that are scored as one pool."""
-        logits, recipe = self.network.logits(self.network.states(seen, plans), seen), self.settings.recipe
+        logits, recipe = self.network.logits(self.network.states(encoded, plans), encoded), self.settings.recipe
         return utility(logits.cpu().numpy(), recipe.heads, recipe.v1_weights)

@@ -73,7 +73,7 @@ class Retraining:
         }
         note(f"{len(runs)} runs in {folder}. The same command resumes them.")
         # Small networks gain little from threads, so on a CPU each core trains its own.
-        shared = best_device() == "cpu" and base.preset.encoder != "dinov2"
+        shared = best_device() == "cpu" and not base.preset.encoder_kind.is_large
         job = partial(_train_and_judge, self.training, pool.store, pool.tokens, 1 if shared else None)
         judged = list(map_in_processes(job, list(runs.items()), None if shared else 1))
         by_variant = {}
@@ -98,10 +98,10 @@ def _judge(probe: Probe, store: SceneStore, tokens: list[str], rows: range) -> d
     """The hard pool is a fresh bank: the same 64 plans for every run, about a third of them unsafe."""
     scenes = [store[tokens[row]] for row in rows]
     measures = {}
-    seen = probe.see(scenes)
+    encoded = probe.encode(scenes)
     hard = np.array([make_bank(scene, "v1", _HARD_SEED)[0] for scene in scenes])
-    for name, plans in zip(POOLS, (probe.network.generate(seen), probe.tensor(hard))):
-        utility = probe.utilities(seen, plans)
+    for name, plans in zip(POOLS, (probe.network.generate(encoded), probe.tensor(hard))):
+        utility = probe.utilities(encoded, plans)
         truth = true_outcomes(scenes, plans.cpu().numpy(), ["v1"])["v1"][..., 0]
         measures[f"{name}_pdms"] = 100 * pick(truth, utility.argmax(axis=1))
         measures[f"{name}_right"], measures[f"{name}_pairs"] = ordered_pairs(utility, truth)

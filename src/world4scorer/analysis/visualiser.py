@@ -123,9 +123,9 @@ def _predictions(probe: Probe, scenes: Sequence[Scene]) -> Tensor:
     """Unit vectors (QUERIES, scenes, 384). Each trajectory is queried alone, as in training."""
     futures = []
     for part in chunks(scenes, "Predicting"):
-        seen = probe.see(part)
-        plans = probe.network.generate(seen)
+        encoded = probe.encode(part)
+        plans = probe.network.generate(encoded)
         x, y = plans[:, :, AHEAD - 1, 0], plans[:, :, AHEAD - 1, 1]
-        picks = (probe.utilities(seen, plans).argmax(axis=1), y.argmax(1), y.argmin(1), x.argmin(1))
-        futures.append(torch.stack([probe.network.future(seen, plans[range(len(part)), k]) for k in picks]))
+        picks = (probe.utilities(encoded, plans).argmax(axis=1), y.argmax(1), y.argmin(1), x.argmin(1))
+        futures.append(torch.stack([probe.network.future(encoded, plans[range(len(part)), k]) for k in picks]))
     return functional.normalize(torch.cat(futures, dim=1), dim=-1)

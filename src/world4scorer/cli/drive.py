@@ -35,10 +35,10 @@ def drive(
     Example: w4s drive out/demo/run --out out/drive --routes 20
     """
     from world4scorer.closed_loop.drive import drive as drive_routes
-    from world4scorer.planner.driver import Aids
+    from world4scorer.planner.driver import DriverOptions
 
-    aids = Aids(command_retention, route_reranking, inertial_reranking)
-    results = drive_routes(run, out, routes, towns.value, seed, aids, video, workers, overwrite)
+    driver_options = DriverOptions(command_retention, route_reranking, inertial_reranking)
+    results = drive_routes(run, out, routes, towns.value, seed, driver_options, video, workers, overwrite)
     print(driving(results["summary"]))
     print_caveats(Caveats.of_result(results))
     print(f"These routes are in generated towns, not in CARLA. For pictures: w4s report {out}")

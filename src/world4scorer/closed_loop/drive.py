@@ -41,7 +41,7 @@ from world4scorer.jobs.progress import note
 from world4scorer.jobs.workers import map_with_progress
 from world4scorer.model.precision import best_device, half_type, torch_threads
 from world4scorer.planner.controller import Control
-from world4scorer.planner.driver import Aids
+from world4scorer.planner.driver import DriverOptions
 from world4scorer.planner.planner import Planner
 from world4scorer.planner.run_files import INDEX as RUN_INDEX
 from world4scorer.planner.run_files import weights_digest
@@ -69,21 +69,23 @@ class _DriverSource:
     """Where each route gets its driver. It pickles as a path, from which the route loads the planner anew."""
 
     run: Path | None  # None for the expert.
-    aids: Aids
+    driver_options: DriverOptions
     digest: str
     settings: Mapping[str, Any]  # They weight the scores and re-rank, so they decide a drive as the weights do.
     large: bool  # A ViT takes the GPU, or all cores, from one process.
     caveats: Caveats = NO_CAVEATS
 
     @classmethod
-    def of(cls, run: str | Path, aids: Aids) -> _DriverSource:
+    def of(cls, run: str | Path, driver_options: DriverOptions) -> _DriverSource:
         if str(run) == EXPERT and not (Path(run) / RUN_INDEX).exists():
-            return cls(None, aids, EXPERT, {}, False)
+            return cls(None, driver_options, EXPERT, {}, False)
         if not Path(run).exists():
             raise InputError(f"{run} is neither a run's folder, an exported planner nor `{EXPERT}`.")
         planner = Planner.load(run, device="cpu")
-        large = planner.settings.preset.encoder == "dinov2"
-        return cls(Path(run), aids, weights_digest(Path(run)), planner.settings.changes(), large, planner.caveats)
+        large = planner.settings.preset.encoder_kind.is_large
+        return cls(
+            Path(run), driver_options, weights_digest(Path(run)), planner.settings.changes(), large, planner.caveats
+        )
 
     @property
     def identity(self) -> _Identity:
@@ -105,7 +107,7 @@ class _DriverSource:
             planner = Planner.load(self.run, device=None if self.large else "cpu")
             if (weights_digest(self.run), planner.settings.changes()) != (self.digest, self.settings):
                 raise InputError(f"{self.run} has changed during the drive. Wait until its training has ended.")
-            yield Pilot(world, planner, self.aids)
+            yield Pilot(world, planner, self.driver_options)
 
     def on_each(self, job: Callable[[Episode], T], episodes: Sequence[Episode], workers: int | None) -> list[T]:
         return list(map_with_progress(job, episodes, "Driving", 1 if self.large else workers))
@@ -117,20 +119,20 @@ def drive(
     routes: int = 100,
     towns: str = "test",
     seed: int = 0,
-    aids: Aids | None = None,
+    driver_options: DriverOptions | None = None,
     video: bool = False,
     workers: int | None = None,
     overwrite: bool = False,
 ) -> DriveResults:
     """Drive, or resume, the first `routes` routes. Returns `results.json`."""
-    source = _DriverSource.of(run, aids or Aids())
+    source = _DriverSource.of(run, driver_options or DriverOptions())
     episodes = _episodes(towns, seed, routes)
     job: DriveJob = {
         **source.identity,
         "town_version": TOWN_VERSION,
         "towns": towns,
         "seed": seed,
-        "aids": source.aids._asdict(),
+        "aids": source.driver_options._asdict(),
     }
     with open_output(out, DRIVE, job, drive_files(video), overwrite, source.inputs):
         records = source.on_each(partial(_drive_route, source, out, video), episodes, workers)
@@ -159,7 +161,7 @@ def visit_towns(
     overwrite: bool = False,
 ) -> SceneStore:
     """A round of DAgger: store the states that a planner visits in training towns, with the scenes of `earlier`."""
-    source = _DriverSource.of(run, Aids())
+    source = _DriverSource.of(run, DriverOptions())
     episodes = _episodes("train", seed, routes)
     job = {
         **source.identity,

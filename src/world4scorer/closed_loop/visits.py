@@ -18,7 +18,7 @@ from world4scorer.evaluation.baselines import human
 from world4scorer.pdm.scorer import Judge
 from world4scorer.planner.controller import TICK_US, Controller
 from world4scorer.prepare.assemble import assemble
-from world4scorer.scene.drive import Drive, Frame, Layout, Moment
+from world4scorer.scene.drive import Drive, Frame, Moment, ScenePolygons
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES
 from world4scorer.scene.observation import COMMANDS
@@ -37,7 +37,7 @@ _FUTURE = max(FUTURE_FRAMES)
 class _Visit(NamedTuple):
     frame: Frame
     target: np.ndarray  # (10, 3) in the world frame
-    layout: Layout | None  # None if the frame is not to be a scene.
+    layout: ScenePolygons | None  # None if the frame is not to be a scene.
 
 
 def visit(episode: Episode, world: World, pilot: Pilot | None) -> list[Scene]:
@@ -109,12 +109,12 @@ def _frame(world: World, command: str) -> Frame:
     )
 
 
-def _layout(world: World, arc_m: float) -> Layout:
+def _layout(world: World, arc_m: float) -> ScenePolygons:
     """The centre line is the route's own, so a scene's route point is the one that the driver gets."""
     course, router = world.course, world.course.router
     first = course.piece(arc_m - 8)
     lanes = course.polygons[first : course.piece(arc_m + 100) + 1]
-    return Layout(
+    return ScenePolygons(
         nearby=router.nearby(np.array(world.car.centre)),
         route=router.lanes_of(router.map.polygons["block"][lanes].tolist()),
         signalled=lanes[1 - first % 2 :: 2],  # The course's connectors are its pieces of odd number.

@@ -56,8 +56,8 @@ def _ego_corners(explanation: Explanation) -> np.ndarray:
     """The tracked box at each step: (41, 4, 2)."""
     vehicle, rollout = explanation.scene.vehicle, explanation.rollout
     forward = np.column_stack([np.cos(rollout[:, 2]), np.sin(rollout[:, 2]), np.zeros(len(rollout))])
-    centres = rollout + forward * (vehicle.front_m - vehicle.rear_m) / 2
-    return box_corners(centres, vehicle.front_m + vehicle.rear_m, vehicle.width_m)
+    centres = rollout + forward * vehicle.centre_m
+    return box_corners(centres, vehicle.length_m, vehicle.width_m)
 
 
 def _draw_moment(axes: Axes, explanation: Explanation, ego: np.ndarray, step: int, failure: Failure | None) -> None:

@@ -68,7 +68,7 @@ class LoadedRun(NamedTuple):
 
     @property
     def uses_cameras(self) -> bool:
-        return self.planner.settings.preset.encoder != "none"
+        return self.planner.settings.preset.encoder_kind.has_cameras
 
     def for_scenes(self, store: SceneStore, tokens: Sequence[str], allow_photographs: bool) -> LoadedRun:
         """Ready for these scenes, with the caveats that hold on them."""
@@ -122,7 +122,7 @@ def make_pools(
     """Arrays (scenes, candidates, ...): `candidates`, `logits`, `states`, and `true_<metric>` with log replay."""
     settings = run.planner.settings
     key = pools_key(run.digest, settings, store, tokens, *pool_conditions(pictures, run.precision, run.caveats))
-    chunk = 8 if settings.preset.encoder == "dinov2" else 64
+    chunk = 8 if settings.preset.encoder_kind.is_large else 64
     load = partial(_observe, settings, store, tokens)
     work = partial(_pool, run.planner, metrics)
     return fill_arrays(folder, key, len(tokens), work, f"Planning with {run.folder.name}", chunk, load=load)

@@ -13,7 +13,7 @@ from world4scorer.errors import InputError
 from world4scorer.formats.navsim_logs import check_frames, devkit_boxes, map_name
 from world4scorer.formats.pickles import expecting, load_pickle
 from world4scorer.scene import map as layer
-from world4scorer.scene.drive import Annotations, Drive, Frame, Layout, Moment
+from world4scorer.scene.drive import Annotations, Drive, Frame, Moment, ScenePolygons
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import FRAME_US, FUTURE_FRAMES, UNDRAWABLE, V1, V2
 from world4scorer.scene.map import Map
@@ -114,7 +114,7 @@ def place_on_map(scene: CachedScene, road_map: Map, index: dict[Key, int]) -> Dr
     route = [index[key] for key in keys if key in index]
     red = sorted({index[layer.LANE_CONNECTOR, name] for frame in scene.drive.frames for name, _ in frame.lights})
     centerline = _trace_centerline(scene, road_map, route)
-    layout = Layout([index[key] for key in scene.nearby], route, red, centerline)
+    layout = ScenePolygons([index[key] for key in scene.nearby], route, red, centerline)
     return scene.drive._replace(moments=[scene.drive.moments[0]._replace(layout=layout)])
 
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import math
-import operator
 import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -157,11 +155,8 @@ def _finite(text: str) -> float:
     return value
 
 
-def read_document(path: Path, kind: str, version: int, needed: Sequence[str] = ()) -> dict[str, Any]:
-    """Read what `write_document` wrote, refusing any other format or version by name.
-
-    `needed` names entries that must be there, such as "source.kind".
-    """
+def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Read what `write_document` wrote, refusing any other format or version by name."""
     if not path.is_file():
         raise InputError(f"{path.parent} is not a {kind}: it has no {path.name}.")
     content = read_json(path, parse_float=_finite, parse_constant=_finite)
@@ -172,11 +167,6 @@ def read_document(path: Path, kind: str, version: int, needed: Sequence[str] = (
             f"{path} is a {kind} of format version {content.get('version')}; this release reads version {version}. "
             "Upgrade world4scorer."
         )
-    for name in needed:
-        try:
-            functools.reduce(operator.getitem, name.split("."), content)
-        except (KeyError, TypeError):
-            raise InputError(f"{path} is damaged: it lacks the entry {name}.") from None
     return content
 
 

@@ -11,8 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from world4scorer.errors import InputError
-from world4scorer.jobs.files import atomic
-from world4scorer.scene.tables import checksum
+from world4scorer.jobs.files import atomic, checksum
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -21,7 +21,7 @@ from world4scorer.scene.route import Route
 _JITTER_US = 20_000  # A simulator's clock is a sum of rounded steps.
 
 
-class Aids(NamedTuple):
+class DriverOptions(NamedTuple):
     """What the driver adds to the planner. The route point is the planner's own setting."""
 
     command_retention: bool = True
@@ -32,12 +32,12 @@ class Aids(NamedTuple):
 class Driver:
     """Poses are the rear axle's, in the route's world frame. The car moves only when the chosen plan does."""
 
-    def __init__(self, planner: Planner, route: Route, vehicle: Vehicle, options: Aids | None = None) -> None:
+    def __init__(self, planner: Planner, route: Route, vehicle: Vehicle, options: DriverOptions | None = None) -> None:
         self.route = route
         self.controller = Controller(vehicle)
         self._planner = planner
         self._vehicle = vehicle
-        self._options = options or Aids()
+        self._options = options or DriverOptions()
         # It selects by the metric that labelled its training. For the paper's recipe that is v1, as in the paper.
         metric = planner.settings.recipe.labels
         self._selector = Selector(planner.settings, metric, rerank=self._options.inertial_reranking, safety_mask=True)
@@ -68,7 +68,7 @@ class Driver:
         route = self.route
         preset, recipe = self._planner.settings.preset, self._planner.settings.recipe
         images = []
-        if preset.encoder != "none":
+        if preset.encoder_kind.has_cameras:
             images = [_as_stored(image, preset.jpeg_quality) for image in look()]
         point = route.point(pose, recipe.route_point_m) if recipe.route_point_m else None
         command = route.command(pose, self._options.command_retention)

@@ -17,7 +17,7 @@ from world4scorer.settings import Preset, Settings
 
 def observe_for(settings: Settings, scene: Scene, images: bool = True) -> Observation:
     preset = settings.preset
-    return observe(scene, preset.image_size, settings.recipe.route_point_m, images and preset.encoder != "none")
+    return observe(scene, preset.image_size, settings.recipe.route_point_m, images and preset.encoder_kind.has_cameras)
 
 
 def network_inputs(observations: Sequence[Observation], settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -28,7 +28,7 @@ def network_inputs(observations: Sequence[Observation], settings: Settings) -> t
 
 def input_images(observation: Observation, preset: Preset) -> np.ndarray:
     """uint8 (camera, height, width, 3), resized without regard to aspect and cropped; empty for a blind planner."""
-    if preset.encoder == "none":
+    if not preset.encoder_kind.has_cameras:
         return np.zeros((len(CAMERAS), 1, 1, 3), np.uint8)
     given = observation.images
     if isinstance(given, Drawings):

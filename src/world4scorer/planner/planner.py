@@ -52,7 +52,7 @@ class Planner:
     ) -> None:
         self.network = network
         self.settings = settings
-        self.drawings_only = drawings_only and settings.preset.encoder != "none"
+        self.drawings_only = drawings_only and settings.preset.encoder_kind.has_cameras
         self.caveats = caveats
         if rerank is None:
             rerank = metric == "v2"
@@ -84,7 +84,7 @@ class Planner:
             drawings = trained_on_drawings(record)
             caveats = run_caveats(record)
             # Imported only here, so that an exported planner needs no torch.
-            from world4scorer.model.checkpoint import load_network
+            from world4scorer.planner.networks import load_network
 
             network = load_network(settings, Path(run) / WEIGHTS, device, exact)
         return cls(network, settings, metric, rerank, drawings_only=drawings and not allow_photographs, caveats=caveats)

@@ -16,7 +16,7 @@ from world4scorer.prepare import array_checks as checks
 from world4scorer.prepare.assemble import assemble
 from world4scorer.prepare.route import Router
 from world4scorer.scene import map as layer
-from world4scorer.scene.drive import Annotations, Drive, Frame, Layout, Moment, make_boxes
+from world4scorer.scene.drive import Annotations, Drive, Frame, Moment, ScenePolygons, make_boxes
 from world4scorer.scene.frames import world_from_ego
 from world4scorer.scene.log import FRAME_S, FRAME_US, FUTURE_FRAMES, HISTORY_FRAMES, KINDS
 from world4scorer.scene.map_builder import Feature, build_map
@@ -127,14 +127,14 @@ def _make_map(
     lights: list[Feature],
     paint: list[Feature],
     centre: Feature,
-) -> tuple[Router, Layout]:
+) -> tuple[Router, ScenePolygons]:
     """The scene's own map, and which of its polygons the rules see. The first four arguments are Shapely shapes."""
     areas = [Feature(layer.INTERSECTION, k, shape) for k, shape in enumerate(junctions)]
     areas += [Feature(layer.ROADBLOCK, k, shape) for k, shape in enumerate(shapely.get_parts(road))]
     # Which lanes are given depends on the route, so they get the negative ids that keep them out of the pictures.
     lanes = [Feature(layer.LANE, -1 - k, shape) for k, shape in enumerate((*route_lanes, *other_lanes))]
     router = Router(build_map([*areas, *lanes, *lights, *paint, centre]))
-    layout = Layout(
+    layout = ScenePolygons(
         nearby=router.indices([*areas, *lanes, *lights]),
         route=router.indices([*lanes[: len(route_lanes)], *lights]),
         signalled=router.indices(lights),

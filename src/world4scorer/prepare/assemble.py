@@ -7,7 +7,7 @@ import numpy as np
 from world4scorer.errors import InputError
 from world4scorer.prepare.reference import plan_references, settle_scene
 from world4scorer.prepare.route import Router
-from world4scorer.scene.drive import Drive, Frame, Layout
+from world4scorer.scene.drive import Drive, Frame, ScenePolygons
 from world4scorer.scene.frames import ego_from_world
 from world4scorer.scene.log import BOX, FRAME, FUTURE_FRAMES, HISTORY_FRAMES, LIGHT, SCENE, Log, pack_strings, spans
 from world4scorer.scene.map import LANE_CONNECTOR
@@ -47,7 +47,7 @@ def _check_spans(drive: Drive) -> None:
 
 def assemble(drive: Drive, router: Router) -> Log:
     _check_spans(drive)
-    layouts = [moment.layout or Layout((), (), (), ()) for moment in lay_out(drive, router).moments]
+    layouts = [moment.layout or ScenePolygons((), (), (), ()) for moment in lay_out(drive, router).moments]
     log = _pack(drive, layouts, router)
     for index, moment in enumerate(drive.moments):
         scene = Scene(moment.token, drive.name, router.map, log, index)
@@ -60,7 +60,7 @@ def assemble(drive: Drive, router: Router) -> Log:
     return log
 
 
-def _pack(drive: Drive, layouts: list[Layout], router: Router) -> Log:
+def _pack(drive: Drive, layouts: list[ScenePolygons], router: Router) -> Log:
     # The log's strings are the tracks' names, and then each frame's image paths.
     names: dict[str, int] = {}
     tracks = [names.setdefault(name, len(names)) for frame in drive.frames for name in frame.tracks]
@@ -91,7 +91,7 @@ def _lights_on_map(frame: Frame, router: Router) -> list[tuple[int, bool]]:
     ]
 
 
-def _pack_scenes(drive: Drive, layouts: list[Layout], router: Router) -> tuple[np.ndarray, np.ndarray]:
+def _pack_scenes(drive: Drive, layouts: list[ScenePolygons], router: Router) -> tuple[np.ndarray, np.ndarray]:
     """`Log.scenes` and `Log.polygons`. Scenes with the same list of polygons share its span."""
     scenes = np.zeros(len(layouts), SCENE)
     polygons: list[int] = []
@@ -99,7 +99,7 @@ def _pack_scenes(drive: Drive, layouts: list[Layout], router: Router) -> tuple[n
     for scene, moment, layout in zip(scenes, drive.moments, layouts):
         for field in ("frame", "history", "future", "human", "synthetic"):
             scene[field] = getattr(moment, field)
-        for field, members in zip(Layout._fields, map(tuple, layout)):
+        for field, members in zip(ScenePolygons._fields, map(tuple, layout)):
             if members not in span_of:
                 span_of[members] = (len(polygons), len(polygons) + len(members))
                 polygons += members

@@ -17,7 +17,7 @@ from world4scorer.formats.carla import LINCOLN, rig
 from world4scorer.jobs.progress import note
 from world4scorer.prepare.route import MAP_RADIUS_M, Router
 from world4scorer.scene import map as layer
-from world4scorer.scene.drive import Drive, Frame, Layout, Moment
+from world4scorer.scene.drive import Drive, Frame, Moment, ScenePolygons
 from world4scorer.scene.frames import box_corners, world_from_ego
 from world4scorer.scene.log import FUTURE_FRAMES, HISTORY_FRAMES
 from world4scorer.scene.map import ARC, HEADING, measure_line, nearest_vertex
@@ -75,7 +75,7 @@ def place_clip(clip: Clip, town: np.ndarray, folder: Path) -> tuple[Drive, Route
 
     tree = KDTree(line[:, :2])
     route_lanes = [feature for feature, lane in zip(lane_features, lanes) if _runs_along(lane, line, tree)]
-    layout = Layout(
+    layout = ScenePolygons(
         nearby=range(len(areas) + len(lanes)),
         route=router.indices([*route_lanes, *gates]),
         signalled=router.indices(gates),
@@ -108,7 +108,7 @@ def _with_commands_and_lights(clip: Clip, gates: Sequence[Feature], halts: Seque
     return frames
 
 
-def _moment(clip_name: str, frame: int, layout: Layout) -> Moment:
+def _moment(clip_name: str, frame: int, layout: ScenePolygons) -> Moment:
     token = f"{clip_name}_{frame * STRIDE:05d}"
     history = HISTORY_FRAMES if frame >= HISTORY_FRAMES else 0
     return Moment(token, frame, history, future=_FUTURE, human=_FUTURE, layout=layout)

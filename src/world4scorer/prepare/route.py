@@ -17,7 +17,7 @@ import shapely
 
 from world4scorer.errors import InputError
 from world4scorer.scene import map as layer
-from world4scorer.scene.drive import Layout
+from world4scorer.scene.drive import ScenePolygons
 from world4scorer.scene.frames import box_corners, world_from_ego
 from world4scorer.scene.map import ARC, HEADING, Map
 from world4scorer.scene.map_builder import Feature, Shapes
@@ -86,7 +86,7 @@ class Router:
         """Where the features that the map was built from lie in its polygons."""
         return [self.index[feature.layer, feature.id] for feature in features]
 
-    def lay_out(self, pose: Sequence[float], vehicle: Vehicle, block_ids: Sequence[int]) -> Layout:
+    def lay_out(self, pose: Sequence[float], vehicle: Vehicle, block_ids: Sequence[int]) -> ScenePolygons:
         logged = list(dict.fromkeys(self._find_block(block_id) for block_id in block_ids))
         blocks = list(dict.fromkeys(self._repair(pose, logged)))
         route = self.lanes_of(blocks)
@@ -96,7 +96,7 @@ class Router:
         start = self._starting_lane(pose, vehicle, nearby, route)
         goal = blocks[min(blocks.index(self._block[start]) + SEARCH_ON - 1, len(blocks) - 1)]
         # Parity: red lights count on the logged route, not the corrected one.
-        return Layout(nearby, route, self.lanes_of(logged), self._cheapest_path(start, set(route), goal))
+        return ScenePolygons(nearby, route, self.lanes_of(logged), self._cheapest_path(start, set(route), goal))
 
     def _find_block(self, block_id: int) -> int:
         for kind in _BLOCKS:

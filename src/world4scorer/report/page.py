@@ -16,7 +16,7 @@ from world4scorer.cube import folder as cube
 from world4scorer.evaluation.folder import INDEX, POOLS
 from world4scorer.evaluation.records import Evaluation, stage_sub_scores
 from world4scorer.jobs.arrays import key_of
-from world4scorer.jobs.files import atomic, read_document, read_json
+from world4scorer.jobs.files import atomic, read_json
 from world4scorer.report.evaluation import EvaluationSection, evaluation_section
 from world4scorer.scene.caveats import Caveats
 
@@ -88,7 +88,7 @@ def _base64(path: Path) -> str:
 
 
 def _cube(folder: Path) -> CubeSection:
-    results = read_document(folder / cube.INDEX, cube.FORMAT, cube.VERSION)
+    results = cube.read_cube(folder)
     clip = folder / cube.CLIP
     return CubeSection(results, _base64(clip) if clip.exists() else "")
 

@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     images: Sequence[str] = ("",) * len(CAMERAS)
 
 
-class Layout(NamedTuple):
+class ScenePolygons(NamedTuple):
     """The map polygons that matter to one scene, by their indices. SCENE describes the four lists."""
 
     nearby: Sequence[int]
@@ -47,7 +47,7 @@ class Moment(NamedTuple):
     future: int  # Annotated frames after `frame`.
     human: int  # Recorded ego poses after `frame`.
     route: Sequence[int] = ()  # Roadblock and connector ids, as logged.
-    layout: Layout | None = None  # Given by sources that have no lane graph.
+    layout: ScenePolygons | None = None  # Given by sources that have no lane graph.
     reference: tuple[int, np.ndarray] | None = None  # An imported PDM-Closed plan: its metric, and world poses (41, 3).
     synthetic: bool = False
 

@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 from world4scorer.errors import InputError
 from world4scorer.jobs.files import checksum, digest, read_document, read_typed
 from world4scorer.jobs.outputs import JobRecord, Kind, open_output
+from world4scorer.jobs.tables import Table, write_table
 from world4scorer.scene.log import LOG_DTYPES, Log
 from world4scorer.scene.map import MAP_DTYPES, Map
 from world4scorer.scene.scene import Scene
@@ -31,7 +32,6 @@ from world4scorer.scene.store_index import (
     write_index,
 )
 from world4scorer.scene.store_index import group_tokens as group_tokens
-from world4scorer.scene.tables import Table, write_table
 
 _MADE_HERE = ".made"  # `.arrays-X.made` tells our folder `arrays-X` from a user's of a like name.
 

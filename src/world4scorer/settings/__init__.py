@@ -2,12 +2,11 @@
 
 from world4scorer.settings.checking import changed
 from world4scorer.settings.presets import PRESETS, Preset
-from world4scorer.settings.recipes import HEADS, MULTIPLIERS, RECIPES, Recipe, SpatialRecipe
+from world4scorer.settings.recipes import HEADS, RECIPES, Recipe, SpatialRecipe
 from world4scorer.settings.settings import Settings, SettingsDocument, make_settings
 
 __all__ = [
     "HEADS",
-    "MULTIPLIERS",
     "PRESETS",
     "RECIPES",
     "Preset",

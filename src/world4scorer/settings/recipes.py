@@ -9,13 +9,19 @@ from typing import Annotated, Literal, Union
 from msgspec import Meta
 
 from world4scorer.errors import InputError
+from world4scorer.scene.metrics import HEAD_ORDER, metric_weights
 from world4scorer.settings.checking import Amount, Group, Whole, named
 
-HEADS = ("nc", "dac", "ddc", "ttc", "ep", "comfort", "tlc", "lk")
-V1_HEADS = HEADS[:6]
-MULTIPLIERS = ("nc", "dac", "ddc", "tlc")
+HEADS = HEAD_ORDER
+V1_HEADS = tuple(head for head in HEADS if head in metric_weights("v1"))
 # Whole numbers stay whole, since stored keys hold their text.
 HeadWeights = dict[str, Union[Whole, Amount]]
+
+
+def _pdms_weights() -> HeadWeights:
+    """The paper selects for PDMS with the weights of the metric itself. They are stored in the order of the heads."""
+    weights = metric_weights("v1")
+    return {head: weights[head] for head in V1_HEADS if weights[head]}
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class ScoringSettings(Group):
     heads: Annotated[tuple[str, ...], Meta(min_length=1)] = V1_HEADS
     labels: Literal["v1", "v2"] = "v1"  # The metric that labels the candidates.
     # How much each head counts when choosing a plan for PDMS, and for EPDMS.
-    v1_weights: HeadWeights = field(default_factory=lambda: {"nc": 1, "dac": 1, "ttc": 5, "ep": 5, "comfort": 2})
+    v1_weights: HeadWeights = field(default_factory=_pdms_weights)
     v2_weights: HeadWeights = field(
         default_factory=lambda: {"nc": 10, "dac": 13, "ddc": 6, "ttc": 14, "ep": 15, "comfort": 2.1}
     )
