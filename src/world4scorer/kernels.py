@@ -96,6 +96,11 @@ def inline(function: F) -> F:
 
 
 def _for_compiled_code(function: F, force_inline: bool) -> F:
+    if function.__closure__:
+        # Numba links by name, and tells one factory's closures apart by a number that each process counts for itself.
+        # Where two processes have filled the cache, a kernel could be linked to the wrong closure without any error.
+        captured = pickle.dumps([cell.cell_contents for cell in function.__closure__])
+        function.__qualname__ += f"_{zlib.crc32(captured):08x}"
     register = register_jitable(_nrt=False, error_model="numpy", forceinline=force_inline, no_cfunc_wrapper=True)
     return cast(F, register(function))
 

@@ -1,6 +1,7 @@
 """Numba's cache never gives a stale or damaged kernel."""
 
 import importlib.util
+import subprocess
 import sys
 
 import numpy as np
@@ -45,3 +46,32 @@ def test_an_edit_to_any_imported_file_or_another_numpy_compiles_again(load, tmp_
     assert not load()
     monkeypatch.setattr(np, "__version__", "1.0.0")
     assert not load()
+
+
+TWO_FILTERS = """
+import sys
+import numpy as np
+from world4scorer.kernels import kernel
+from world4scorer.pdm.comfort import _slope_15, _smooth_8
+
+@kernel
+def smooth(signals):
+    _smooth_8(signals, 0, 1)
+
+@kernel
+def slope(signals):
+    _slope_15(signals, 0, 1)
+
+for name in sys.argv[1:]:
+    signals = np.stack([np.arange(41.0) ** 2, np.zeros(41)])
+    globals()[name](signals)
+    print(signals[1, 20])
+"""
+
+
+def test_kernels_that_two_processes_compiled_keep_their_own_filters(tmp_path):
+    (tmp_path / "filters.py").write_text(TWO_FILTERS)
+    for names in (["smooth"], ["slope"], ["smooth", "slope"]):
+        printed = subprocess.check_output([sys.executable, "filters.py", *names], cwd=tmp_path, text=True)
+    # At step 20, k² smoothed over an even window is 20.5², and its slope is 2 x 20 a step of 0.1 s.
+    assert printed.split() == ["420.25", "400.0"]
