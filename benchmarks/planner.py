@@ -79,6 +79,14 @@ def planning(paths, ours):
             compare(name, lambda: plain_logits(network, on_device), ours.network_ms)
 
 
+def recipes(paths):
+    """Turn by turn, so that both meet the same machine."""
+    names = ("paper", "spatial") * 3
+    times_ms = [try_planning(paths, make_settings("paper", name), DEVICE, BUDGET_S).network_ms for name in names]
+    paper, spatial = np.median(np.reshape(times_ms, (-1, 2)), axis=0)
+    print(f"The network: recipe paper {paper:,.1f} ms, spatial {spatial:,.1f} ms, {spatial / paper - 1:+.1%}")
+
+
 def device_decoding(paths):
     """What loading would cost on the GPU. Its pixels are not Pillow's, which the authors train with."""
     from torchvision.io import decode_jpeg, read_file
@@ -136,12 +144,16 @@ def main():
     parser.add_argument("--frame", type=Path, help="a folder with CAM_F0.jpg and the others; default: generated ones")
     parser.add_argument("--steps", type=int, default=24, help="of the baseline's training")
     parser.add_argument("--label-seconds", type=float, default=0.26, help="the devkit's time for 64 plans (scorer.py)")
+    parser.add_argument("--recipes", action="store_true", help="only compare the planning of paper and spatial")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.frame:
             paths = [args.frame.absolute() / f"{name}.jpg" for name in CAMERA_NAMES]
         else:
             paths = make_photographs(Path(folder))
+        if args.recipes:
+            recipes(paths)
+            return
         if DEVICE == "cpu":
             loading(paths)
             planning(paths, try_planning(paths, SETTINGS, DEVICE, BUDGET_S))
