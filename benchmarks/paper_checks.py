@@ -24,7 +24,7 @@ def main():
     real, settings = parser.parse_args().real, make_settings("paper")
     drives = [sorted(drive.iterdir()) for drive in sorted((real / "openscene_sequences").iterdir())]
 
-    planner, pools = w4s.Planner(World4Scorer(settings, pretrained=True).eval(), settings), []
+    planner, pools = w4s.Planner(World4Scorer(settings, pretrained=True).eval(), settings, rerank=False), []
     for drive in drives:
         images, start = [read_image(drive[0] / f"{camera}.jpg") for camera in CAMERA_NAMES], time.perf_counter()
         plan = planner.plan(w4s.Observation(images, w4s.EgoState(5.0), "straight"))

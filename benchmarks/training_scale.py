@@ -1,6 +1,6 @@
 """`w4s train` itself at navtrain's size: how soon it starts and resumes on a slow disk, and its memory. Linux only.
 
-The scenes are copies of a store's. Every file that Python opens, its own modules included, takes a delay longer.
+The scenes are copies of a store's. Every file that Python opens takes a delay longer, by default even its own modules.
 """
 
 import argparse
@@ -19,7 +19,7 @@ NAVTRAIN = 103_288
 # It reports each batch, so that the first can be timed.
 SLOW_W4S = """
 import sys, time
-sys.addaudithook(lambda event, _: event == "open" and time.sleep({delay_s}))
+sys.addaudithook(lambda event, file: event == "open" and not str(file[0]).endswith({spared}) and time.sleep({delay_s}))
 from world4scorer.training.module import Training
 step = Training.training_step
 Training.training_step = lambda *arguments: print("batch", flush=True) or step(*arguments)
@@ -45,13 +45,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", type=Path, help="a store with images, such as the demo's training-scenes")
     parser.add_argument("--delay-ms", type=float, default=5.0)
+    parser.add_argument("--local-modules", action="store_true", help="only the data is on the slow disk")
     parser.add_argument("--steps", type=int, default=500, help="before each stop")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         large = w4s.save_scenes(
             itertools.islice(copies(w4s.open_scenes(args.scenes)), NAVTRAIN), Path(folder, "scenes")
         )
-        command = [sys.executable, "-c", SLOW_W4S.format(delay_s=args.delay_ms / 1e3), "train", large.path]
+        program = SLOW_W4S.format(delay_s=args.delay_ms / 1e3, spared=(".pyc", ".py") if args.local_modules else ())
+        command = [sys.executable, "-c", program, "train", large.path]
         command += [f"{folder}/run", "--preset=tiny", "--steps=100000", "--set=batch=8", "--validation=none"]
         for name in ("starts", "resumes"):
             start = time.perf_counter()

@@ -71,8 +71,8 @@ def test_logs_that_differ_in_their_route_and_future_look_alike(town, tmp_path):
     np.testing.assert_array_equal(*map(pictures, seen))
 
 
-def test_a_metric_cache_is_never_drawn_since_it_has_only_the_routes_lights(shared, tmp_path):
-    cache = next(shared("navsim_mini").rglob("metric_cache.pkl"))
+def test_a_metric_cache_is_never_drawn_since_it_has_only_the_routes_lights(mini, tmp_path):
+    cache = next(mini.rglob("metric_cache.pkl"))
     scene = next(iter(prepare(cache.parents[3], tmp_path, Options(logs=[cache.parents[2].name])).values()))
     with pytest.raises(w4s.InputError, match="came from a metric cache"):
         w4s.observe(scene)

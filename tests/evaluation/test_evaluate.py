@@ -39,7 +39,13 @@ def test_the_human_baseline_matches_the_devkit(prepared, tmp_path):
     assert (human["pdms"], human["epdms"]) == pytest.approx((92.4830, 93.6947), abs=1e-3)
 
 
-def test_two_stage_splits(run, two_stage, shared, tmp_path):
+def test_the_main_job_runs_from_recorded_logs_to_a_report(run, prepared, tmp_path, w4s_command):
+    assert w4s_command("evaluate", run, prepared("recorded").path, "--out", tmp_path)[0] == 0
+    assert w4s_command("report", tmp_path)[0] == 0
+    assert "92.5" in (tmp_path / "report.html").read_text()  # The human's PDMS.
+
+
+def test_two_stage_splits(run, two_stage, tmp_path):
     planners = evaluate([run], two_stage, tmp_path)["planners"]
     assert planners["constant_velocity"]["epdms"] == pytest.approx(41.4677, abs=1e-3)  # The devkit's own agent.
     assert "two-stage, reactive" in planners["world4scorer"]["details"]["epdms"]["protocol"]

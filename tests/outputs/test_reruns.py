@@ -1,6 +1,6 @@
-"""One property of every command that writes a folder: a rerun is refused or equals a fresh run, and spares the user's.
+"""One property of the commands that write a folder: a rerun is refused or equals a fresh run, and spares the user's.
 
-To cover another command, add a row to COMMANDS.
+To cover another command, add a row to COMMANDS. `cube`, `import` and `demo` have examples beside their other tests.
 """
 
 import json

@@ -24,10 +24,11 @@ def test_scenes_score_as_they_did(stored):
         ("run", "evaluation/world4scorer/pools/logits.npy"),
         ("planner.onnx", "evaluation/world4scorer/pools/logits.npy"),
         ("spatial-run", "spatial-run-logits.npy"),
+        ("driving-run", "driving-run-logits.npy"),
     ],
 )
 def test_planners_predict_as_they_did(stored, planner, logits):
-    seen = [w4s.observe(scene, (32, 32)) for scene in w4s.open_scenes("scenes").values()]
+    seen = [w4s.observe(scene, (32, 32), route_point_m=20) for scene in w4s.open_scenes("scenes").values()]
     np.testing.assert_allclose(w4s.Planner.load(planner).propose(seen).logits, np.load(logits), atol=1e-4)
 
 

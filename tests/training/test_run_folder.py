@@ -42,6 +42,14 @@ def test_other_pictures_make_another_run(own_scenes, tmp_path):
     assert again == fresh
 
 
+def test_a_finished_run_does_not_pass_for_one_in_another_precision(town_scenes, tmp_path):
+    full = make_settings("tiny", steps=2, checks=1, batch=4, mixed_precision=False)
+    train(town_scenes, tmp_path, SHORT)
+    with pytest.raises(w4s.InputError, match="other precision"):
+        train(town_scenes, tmp_path, full)
+    assert train(town_scenes, tmp_path, full, overwrite=True)["hardware"]["precision"] == "float32"
+
+
 def test_a_users_files_are_refused_or_left_alone(town_scenes, tmp_path):
     mine = [tmp_path / "replaced/notes.txt", tmp_path / "curves/sketch.png"]
     for path in mine:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from world4scorer.errors import InputError
 from world4scorer.jobs.files import digest, digest_files
 from world4scorer.jobs.outputs import RECORD, JobRecord, Kind, open_output, read_earlier_index
 from world4scorer.planner.run_files import (
@@ -99,6 +100,11 @@ def open_run(
         # After a kill just here, run.json could still be the earlier job's.
         saved = _read_record(folder) if output.resumed and (folder / INDEX).exists() else None
         if saved and _can_go_on(folder, saved, job):
+            if saved["finished"] and not is_stage and _is_mixed_precision(saved) != _is_mixed_precision(wanted):
+                raise InputError(
+                    f"{folder} already holds other weights, made with other precision. "
+                    "Choose another folder, or pass --overwrite."
+                )
             saved["settings"] = wanted["settings"]
             yield saved
         else:
@@ -110,6 +116,11 @@ def open_run(
         shutil.rmtree(folder / CACHE, ignore_errors=True)
         with suppress(OSError):  # The user may have files of their own in it.
             (folder / REPLACED).rmdir()
+
+
+def _is_mixed_precision(record: RunRecord) -> bool:
+    """It may change while a run is under way, but a finished run does not pass for one in the other precision."""
+    return Settings.from_json(record["settings"]).preset.mixed_precision
 
 
 def _can_go_on(folder: Path, saved: RunRecord, job: dict[str, object]) -> bool:
