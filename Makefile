@@ -19,6 +19,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/pytest tests/training/test_fake_gpu.py
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-old: .venv-old/installed

@@ -140,6 +140,7 @@ def _start_afresh(device: torch.device) -> None:
     if "torch._dynamo" in sys.modules:  # Older torch imports it only to compile.
         torch._dynamo.reset()
     if device.type == "cuda":
+        torch.cuda.init()  # Until then there are no statistics to reset.
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
 
