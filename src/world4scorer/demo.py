@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+import torch
+
 from world4scorer.closed_loop.drive import EXPERT, drive
 from world4scorer.errors import InputError
 from world4scorer.evaluation.evaluate import evaluate
@@ -150,6 +152,8 @@ def _train_both(training: SceneStore, out: Path, settings: Settings, overwrite: 
     blind = replace(settings, preset=replace(preset, encoder="none"))
     # Networks this small gain little from a second thread, so each gets half of the cores.
     threads = max(usable_cores() // 2, 1)
+    # Training would set this too, unless it is done already. A resumed demo must round as an unbroken one does.
+    torch.set_num_threads(threads)
     train_blind = partial(train, training, out / "blind", blind, threads=threads)
     with head_start(partial(train_blind, overwrite=overwrite)):
         train(training, out / "run", settings, overwrite=overwrite, threads=threads)
